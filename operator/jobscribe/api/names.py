@@ -1,0 +1,61 @@
+"""Names, labels and ports that the operator, the CLI and users' scripts all rely on."""
+
+import hashlib
+import re
+from datetime import UTC, datetime
+
+GROUP = "jobscribe.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "DistributedJob"
+PLURAL = "distributedjobs"
+
+JOB_LABEL = f"{GROUP}/job"
+RUN_LABEL = f"{GROUP}/run"
+GROUP_LABEL = f"{GROUP}/group"
+ARCHIVE_OPT_IN_LABEL = f"{GROUP}/archive"
+ARCHIVE_LABEL = f"{GROUP}/archive-name"
+MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
+COMPONENT_LABEL = "app.kubernetes.io/component"
+
+CLAIM_ANNOTATION = f"{GROUP}/claim"
+MAX_AGE_ANNOTATION = f"{GROUP}/max-age"
+MAX_BYTES_ANNOTATION = f"{GROUP}/max-bytes"
+DEFAULT_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
+
+DEFAULT_CLAIM = "jobscribe-logs"
+ARCHIVE_PREFIX = "jobscribe-archive"
+ARCHIVE_KEY_SECRET = "jobscribe-archive-key"
+ARCHIVE_MOUNT = "/volume"
+SIDECAR = "jobscribe"
+# In a job's pods: the folder that holds the tap and the spool, and the prefix of our volumes' names.
+POD_MOUNT = "/.jobscribe"
+VOLUME_PREFIX = "jobscribe-"
+
+WIRE_PORT = 7457
+READ_PORT = 7458
+METRICS_PORT = 9457
+
+# Kubernetes accepts a StatefulSet name over 52 characters and then makes no pods; "-jm" takes three.
+MAX_JOB_NAME = 49
+MASTER_GROUP = "jm"
+
+
+def run_id(created: datetime, uid: str) -> str:
+    return f"{created.astimezone(UTC):%Y%m%d-%H%M%S}-{uid.replace('-', '')[:6]}"
+
+
+def stateful_set_name(job: str, group: int | str) -> str:
+    return f"{job}-{group}"
+
+
+def archive_name(claim: str) -> str:
+    """The name of a claim's archive StatefulSet and Service."""
+    if claim == DEFAULT_CLAIM:
+        return ARCHIVE_PREFIX
+    readable = re.sub(r"[^a-z0-9]+", "-", claim)[:24].strip("-")
+    return f"{ARCHIVE_PREFIX}-{readable}-{hashlib.sha256(claim.encode()).hexdigest()[:6]}"
+
+
+def archive_pod_name(claim: str) -> str:
+    return f"{archive_name(claim)}-0"

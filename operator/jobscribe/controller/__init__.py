@@ -1,0 +1,1 @@
+"""The operator: turns jobs into StatefulSets, and keeps their status."""

@@ -1,0 +1,55 @@
+"""The operator's settings. The chart passes them as JSON in JOBSCRIBE_SETTINGS."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True)
+
+
+class Storage(_Section):
+    class_name: str = ""
+    access_mode: Literal["ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod"] = "ReadWriteOnce"
+    size: str = "10Gi"
+
+
+class Sidecar(_Section):
+    resources: dict[str, Any] = {}
+
+
+class Archive(_Section):
+    # None leaves the choice to the platform, as OpenShift requires.
+    run_as_user: int | None = None
+    run_as_group: int | None = None
+    fs_group: int | None = None
+    supplemental_groups: list[int] = []
+    sub_path: str = ""
+    resources: dict[str, Any] = {}
+    priority_class_name: str = ""
+    annotations: dict[str, str] = {}
+    node_selector: dict[str, str] = {}
+    tolerations: list[dict[str, Any]] = []
+    affinity: dict[str, Any] = {}
+
+
+class Log(_Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["text", "json"] = "text"
+
+
+class Settings(_Section):
+    # The whole reference: repository, then tag or digest.
+    image: str
+    image_pull_policy: str = "IfNotPresent"
+    image_pull_secrets: list[dict[str, str]] = []
+    operator_namespace: str
+    single_namespace: bool = False
+    storage: Storage = Storage()
+    sidecar: Sidecar = Sidecar()
+    archive: Archive = Archive()
+    max_stall: str = "10m"
+    node_lost_timeout: str = "1m"
+    log: Log = Log()

@@ -1,0 +1,1 @@
+"""Pure rules from objects and records to findings."""

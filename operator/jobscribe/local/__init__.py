@@ -1,0 +1,1 @@
+"""Runs a job as plain processes, with the cluster's tap, shipper, writer and rules."""

@@ -1,0 +1,1 @@
+"""The volume's format: one writer, one reader."""

@@ -1,0 +1,65 @@
+"""The side index: which stream, attempt and moment each block of a log file belongs to.
+
+Each log file has its own index, so both are removed together and recovery reads only the last one.
+Entries have a fixed size, so a reader can bisect them or walk them backwards.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+from jobscribe.blocks import Stream
+
+_BODY = struct.Struct("<QQQQIBB2x")
+_CHECKSUM = struct.Struct("<I")
+ENTRY_SIZE = _BODY.size + _CHECKSUM.size
+
+
+class Kind(IntEnum):
+    # `length` bytes of the stream lie at `file_offset`.
+    DATA = 1
+    # `length` bytes of the stream were dropped, and take no room in the file.
+    GAP = 2
+    # Opens an index: earlier files took the stream up to `stream_offset`, of which `length` bytes were gaps.
+    CARRY = 3
+
+
+class Entry(NamedTuple):
+    # When the tap received the first byte. It never falls within one worker's log.
+    time_ns: int
+    file_offset: int
+    stream_offset: int
+    length: int
+    attempt: int
+    stream: Stream
+    kind: Kind
+
+    @property
+    def file_end(self) -> int:
+        return self.file_offset + (self.length if self.kind is Kind.DATA else 0)
+
+    @property
+    def stream_end(self) -> int:
+        return self.stream_offset + (0 if self.kind is Kind.CARRY else self.length)
+
+
+_STREAMS = {stream.value: stream for stream in Stream}
+_KINDS = {kind.value: kind for kind in Kind}
+
+
+def encode(entry: Entry) -> bytes:
+    body = _BODY.pack(*entry)
+    return body + _CHECKSUM.pack(zlib.crc32(body))
+
+
+def decode(data: bytes) -> Iterator[Entry]:
+    """The entries up to the first torn one: a crash, or a write in progress, can leave such a tail."""
+    for start in range(0, len(data) - ENTRY_SIZE + 1, ENTRY_SIZE):
+        body = data[start : start + _BODY.size]
+        time_ns, file_offset, stream_offset, length, attempt, stream, kind = _BODY.unpack(body)
+        intact = _CHECKSUM.unpack_from(data, start + _BODY.size)[0] == zlib.crc32(body)
+        if not intact or stream not in _STREAMS or kind not in _KINDS:
+            return
+        yield Entry(time_ns, file_offset, stream_offset, length, attempt, _STREAMS[stream], _KINDS[kind])

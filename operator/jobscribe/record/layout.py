@@ -1,0 +1,123 @@
+"""Where things lie on a volume. docs/volume-format.md describes them."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobscribe.errors import UserError
+
+FORMAT = 1
+FORMAT_FILE = ".format"
+LOCK_FILE = ".lock"
+MASTER = -1
+
+_JOB_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_RUN_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[a-z0-9]{1,16}")
+
+
+def is_job_name(text: str) -> bool:
+    return _JOB_NAME.fullmatch(text) is not None
+
+
+def is_run_id(text: str) -> bool:
+    return _RUN_ID.fullmatch(text) is not None
+
+
+def log_name(worker: int) -> str:
+    return "jobMaster" if worker == MASTER else f"worker-{worker}"
+
+
+def worker_title(worker: int) -> str:
+    return "the master" if worker == MASTER else f"worker {worker}"
+
+
+def require_known_format(found: object, where: Path) -> None:
+    if found != FORMAT:
+        raise UserError(
+            f"{where} is in format {found}, and this jobscribe knows only format {FORMAT}.",
+            fix="Upgrade jobscribe. Nothing there was changed.",
+        )
+
+
+def check_volume_format(volume: Path) -> None:
+    """A folder with no marker passes: it may be new, or hold a run that was copied by hand."""
+    try:
+        text = (volume / FORMAT_FILE).read_text(errors="replace").strip()
+    except FileNotFoundError:
+        return
+    require_known_format(int(text) if text.isdecimal() else repr(text[:20]), volume)
+
+
+@dataclass(frozen=True)
+class RunPaths:
+    volume: Path
+    job: str
+    run: str
+
+    def __post_init__(self) -> None:
+        # Names arrive from other pods, and must never lead out of the volume.
+        if not is_job_name(self.job) or not is_run_id(self.run):
+            raise UserError(f"{self.job[:80]!r} and {self.run[:80]!r} are not a job's name and a run's ID.")
+
+    @property
+    def folder(self) -> Path:
+        return self.volume / self.job / self.run
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    @property
+    def indexes(self) -> Path:
+        return self.folder / "index"
+
+    @property
+    def info(self) -> Path:
+        return self.folder / "run.json"
+
+    @property
+    def manifest(self) -> Path:
+        return self.folder / "job.json"
+
+    @property
+    def attempts(self) -> Path:
+        return self.folder / "attempts.jsonl"
+
+    @property
+    def summary(self) -> Path:
+        return self.folder / "summary.txt"
+
+    @property
+    def lock(self) -> Path:
+        """Held with flock while a local run's writer lives."""
+        return self.folder / LOCK_FILE
+
+    def log(self, worker: int, number: int) -> Path:
+        return self.logs / f"{log_name(worker)}.log.{number}"
+
+    def index_folder(self, worker: int) -> Path:
+        return self.indexes / log_name(worker)
+
+    def index(self, worker: int, number: int) -> Path:
+        return self.index_folder(worker) / f"{number}.idx"
+
+
+def index_numbers(names: list[str]) -> list[int]:
+    """The numbers K of a worker's files, oldest first, given the names in its index folder."""
+    return sorted(int(name[:-4]) for name in names if name.endswith(".idx") and name[:-4].isdecimal())
+
+
+def _folders(parent: Path) -> list[str]:
+    try:
+        with os.scandir(parent) as entries:
+            return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+
+
+def find_runs(volume: Path, job: str | None = None) -> list[RunPaths]:
+    """Every run on the volume, or every run of one job. Other people's folders are passed over."""
+    jobs = [name for name in (_folders(volume) if job is None else [job]) if is_job_name(name)]
+    runs = (RunPaths(volume, name, run) for name in jobs for run in _folders(volume / name) if is_run_id(run))
+    return [paths for paths in runs if paths.info.exists()]

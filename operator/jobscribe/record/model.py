@@ -1,0 +1,168 @@
+"""The records in run.json and attempts.jsonl. Unknown fields are ignored, so a format can gain some."""
+
+import signal
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer
+
+from jobscribe.record.layout import FORMAT, MASTER
+
+# One fixed width, so that pandas parses a column of them and jq can compare them as text.
+Time = Annotated[
+    datetime, PlainSerializer(lambda time: f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}", when_used="json")
+]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def from_ns(time_ns: int) -> datetime:
+    return datetime.fromtimestamp(time_ns / 1e9, UTC)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    INTERRUPTED = "Interrupted"
+
+
+class Attempt(Record):
+    """One start of one worker's program."""
+
+    worker: int
+    attempt: int
+    pod: str
+    pod_uid: str
+    node: str
+    # Names the tap's start within its pod, so that asking twice for a permit gives the same attempt.
+    start_id: str
+    started: Time
+    round: int = 0
+    ended: Time | None = None
+    outcome: Outcome | None = None
+    reason: str = ""
+    exit_code: int | None = None
+    signal: int | None = None
+    cpu_seconds: float | None = None
+    peak_memory_bytes: int | None = None
+    stalled_seconds: float = 0
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    # Of the bytes above, those that were dropped from a full spool. The index says where.
+    dropped_bytes: int = 0
+    # The sidecar confirmed that there is nothing more to ship.
+    sealed: bool = False
+    # The pod went away unsealed, so nothing more is awaited. Late bytes are still taken.
+    abandoned: bool = False
+    # Tap and sidecar died together, so the last writes may have died in the pipe or the node's cache.
+    tail_uncertain: bool = False
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.worker, self.attempt
+
+    @property
+    def ending(self) -> str:
+        """How the program ended, as words that follow its name."""
+        if self.outcome is None:
+            return "is running"
+        if self.signal is not None:
+            how = f"was killed by signal {self.signal}{_signal_name(self.signal)}"
+        elif self.exit_code is not None:
+            how = f"exited with code {self.exit_code}"
+        else:
+            how = "ended with no exit code"
+        return f"{how} ({self.reason})" if self.reason else how
+
+    @property
+    def shortfalls(self) -> list[str]:
+        """What is known to be missing from this attempt's log, or may be."""
+        found = []
+        if self.dropped_bytes:
+            found.append(f"{self.dropped_bytes} bytes were dropped from the spool")
+        if self.tail_uncertain:
+            found.append("its last bytes may be missing, since program and sidecar died together")
+        if self.abandoned and not self.sealed:
+            found.append("its output is unsealed, so what its pod had not yet shipped is missing")
+        return found
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return f", {signal.Signals(number).name}"
+    except ValueError:
+        return ""
+
+
+class Group(Record):
+    name: str
+    replicas: int
+    workers_per_pod: int = 1
+
+
+class Plan(Record):
+    """All that the archive needs to know of a job's spec."""
+
+    master: bool
+    groups: list[Group]
+    backoff_limit: int
+    restart_together: bool = False
+    max_file_size: int
+    max_files: int = 0
+    # Logger name, or "root", to level. They apply when reading.
+    levels: dict[str, str] = {}
+
+    @property
+    def worker_count(self) -> int:
+        return sum(group.replicas * group.workers_per_pod for group in self.groups)
+
+    @property
+    def members(self) -> range:
+        """Every worker's ID, after MASTER if there is one."""
+        return range(MASTER if self.master else 0, self.worker_count)
+
+
+class Result(StrEnum):
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    DELETED = "Deleted"
+
+
+class Verdict(Record):
+    result: Result
+    reason: str
+    message: str
+    time: Time
+
+
+class RunInfo(Record):
+    format: int = FORMAT
+    job: str
+    run: str
+    # Empty for a local run.
+    namespace: str = ""
+    uid: str
+    created: Time
+    # By the writer's clock. It orders runs that were created in the same second.
+    opened: Time
+    plan: Plan
+    suspended: bool = False
+    # Under restartScope Job, the round that may start.
+    round: int = 0
+    verdict: Verdict | None = None
+    # Set last of all: the pods are gone, and every attempt is sealed or abandoned.
+    closed: Time | None = None
+
+    @property
+    def age_order(self) -> tuple[datetime, datetime]:
+        return self.created, self.opened
+
+
+Manifest = dict[str, Any]

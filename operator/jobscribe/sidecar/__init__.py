@@ -1,0 +1,1 @@
+"""Ships a pod's spool to the archive. It runs in every pod, so it imports little."""

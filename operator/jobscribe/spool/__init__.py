@@ -1,0 +1,1 @@
+"""The folder that the tap fills and the sidecar empties."""

@@ -1,0 +1,1 @@
+"""The protocol between the archive and its sidecars and operator."""
