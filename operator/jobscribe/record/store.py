@@ -1,0 +1,109 @@
+"""Reads and writes a run's records: run.json, job.json, attempts.jsonl and summary.txt."""
+
+import json
+import os
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+from jobscribe.errors import UserError
+from jobscribe.record import disk
+from jobscribe.record.layout import (
+    FORMAT,
+    FORMAT_FILE,
+    RunPaths,
+    check_volume_format,
+    find_runs,
+    require_known_format,
+)
+from jobscribe.record.model import Attempt, Manifest, RunInfo
+
+
+def read_info(paths: RunPaths) -> RunInfo:
+    try:
+        fields = json.loads(paths.info.read_bytes())
+        require_known_format(fields["format"], paths.folder)
+        return RunInfo.model_validate(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"{paths.info} is damaged: {str(error).splitlines()[0]}.",
+            fix=f"The files in {paths.logs} can still be read as they are.",
+        ) from error
+
+
+def read_attempts(paths: RunPaths) -> list[Attempt]:
+    """The latest record of each attempt, by worker and number."""
+    try:
+        lines = paths.attempts.read_bytes().splitlines()
+    except FileNotFoundError:
+        return []
+    latest = {}
+    for line in lines:
+        try:
+            attempt = Attempt.model_validate_json(line)
+        except ValidationError:
+            # A line that a crash tore was never acknowledged.
+            continue
+        latest[attempt.key] = attempt
+    return [latest[key] for key in sorted(latest)]
+
+
+def create_run(paths: RunPaths, info: RunInfo, manifest: Manifest) -> None:
+    """Safe to repeat after a crash: run.json comes last, and a folder without it is no run."""
+    check_volume_format(paths.volume)
+    marker = paths.volume / FORMAT_FILE
+    if not marker.exists():
+        # Named for the run, since several local runs may start at once in a new folder.
+        draft = paths.volume / f".{paths.run}.format"
+        disk.write_tail(draft, f"{FORMAT}\n".encode(), 0)
+        os.replace(draft, marker)
+    for folder in (paths.folder.parent, paths.folder, paths.logs, paths.indexes):
+        disk.make_folder(folder)
+    disk.replace_file(paths.manifest, json.dumps(manifest, indent=2).encode() + b"\n")
+    write_attempts(paths, [])
+    write_info(paths, info)
+    link_newest_run(paths)
+
+
+def link_newest_run(paths: RunPaths) -> None:
+    """Point `<job>/logs` at the newest run of the job that `paths` belongs to."""
+    ages = {}
+    for run in find_runs(paths.volume, paths.job):
+        try:
+            ages[run.run] = read_info(run).age_order
+        except (UserError, FileNotFoundError):
+            continue
+    link = paths.folder.with_name("logs")
+    if not ages:
+        link.unlink(missing_ok=True)
+        return
+    draft = link.with_name(f".{paths.run}.link")
+    draft.unlink(missing_ok=True)
+    try:
+        draft.symlink_to(f"{max(ages, key=ages.__getitem__)}/logs")
+    except OSError:
+        # Some volumes, such as SMB shares, have no links. Nothing but people uses this one.
+        return
+    os.replace(draft, link)
+    disk.sync_folder(link.parent)
+
+
+def write_info(paths: RunPaths, info: RunInfo) -> None:
+    disk.replace_file(paths.info, info.model_dump_json(indent=2).encode() + b"\n")
+
+
+def write_attempts(paths: RunPaths, attempts: Iterable[Attempt]) -> None:
+    disk.replace_file(paths.attempts, _json_lines(attempts))
+
+
+def append_attempts(paths: RunPaths, attempts: Iterable[Attempt]) -> None:
+    """The file must end with a whole line: after a crash or an error, use `write_attempts` first."""
+    disk.write_tail(paths.attempts, _json_lines(attempts), paths.attempts.stat().st_size)
+
+
+def write_summary(paths: RunPaths, text: str) -> None:
+    disk.replace_file(paths.summary, text.encode())
+
+
+def _json_lines(attempts: Iterable[Attempt]) -> bytes:
+    return b"".join(attempt.model_dump_json().encode() + b"\n" for attempt in attempts)

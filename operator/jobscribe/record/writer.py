@@ -1,0 +1,226 @@
+"""Writes one worker's log files and their indexes.
+
+The index is the only checkpoint. `append` makes bytes readable at once; `commit` syncs them, and only
+then writes and syncs their entries. So whatever an index names is safe, and whatever lies beyond it
+is cut off on opening, to be sent again from the spool.
+"""
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jobscribe.blocks import MAX_BLOCK, Block, Stream
+from jobscribe.record import disk, index
+from jobscribe.record.index import Entry, Kind
+from jobscribe.record.layout import RunPaths, index_numbers
+
+
+class OutOfSequence(Exception):
+    """A block does not start where its stream stands."""
+
+
+class _Progress(NamedTuple):
+    end: int = 0
+    lost: int = 0
+
+
+class Position(NamedTuple):
+    """How far an attempt's streams are safe on the volume, gaps included."""
+
+    stdout: int
+    stderr: int
+    lost: int
+
+
+_ByStream = dict[tuple[int, Stream], _Progress]
+
+
+class LogWriter:
+    """Every method blocks, and `append` and `commit` may run at once in different threads.
+
+    After an OSError the writer refuses further work: a failed sync may have dropped the pages that it
+    was to write, so only opening the log again tells what is there.
+    """
+
+    def __init__(self, paths: RunPaths, worker: int, *, max_file_size: int, max_files: int = 0) -> None:
+        self._paths, self._worker = paths, worker
+        self._max_file_size, self._max_files = max_file_size, max_files
+        self._appending = threading.Lock()
+        self._committing = threading.RLock()
+        self._bookkeeping = threading.Lock()
+        self._failure: OSError | None = None
+        self._pending: list[Entry] = []
+        self._written: _ByStream = {}
+        self._fd = -1
+        self._oldest = self._number = self._size = self._index_size = self._time_ns = 0
+        try:
+            self._recover()
+        except BaseException:
+            self.close()
+            raise
+        self._durable = dict(self._written)
+
+    def position(self, attempt: int) -> Position:
+        durable = self._durable
+        out, err = (durable.get((attempt, stream), _Progress()) for stream in Stream)
+        return Position(out.end, err.end, out.lost + err.lost)
+
+    def append(
+        self, attempt: int, blocks: Sequence[Block], payload: bytes | bytearray, start: int = 0
+    ) -> None:
+        """Take blocks whose bytes lie back to back in `payload`, from `start` to its end."""
+        with self._appending:
+            self._check_usable()
+            self._check_sequence(attempt, blocks)
+            try:
+                room = self._max_file_size - self._size
+                if len(payload) - start <= room and not any(block.line_length for block in blocks):
+                    self._write(attempt, blocks, memoryview(payload)[start:])
+                    return
+                for block in blocks:
+                    start = self._write_across_files(attempt, block, payload, start)
+            except OSError as error:
+                self._failure = error
+                raise
+
+    def commit(self) -> None:
+        with self._committing:
+            self._check_usable()
+            with self._bookkeeping:
+                entries, self._pending = self._pending, []
+                written = dict(self._written)
+            if not entries:
+                return
+            encoded = b"".join(map(index.encode, entries))
+            try:
+                disk.sync_data(self._fd)
+                disk.write_tail(self._paths.index(self._worker, self._number), encoded, self._index_size)
+            except OSError as error:
+                self._failure = error
+                raise
+            self._index_size += len(encoded)
+            self._durable = written
+
+    def close(self) -> None:
+        """Give up the file without committing."""
+        with self._appending, self._committing:
+            self._failure = self._failure or OSError("the log was closed")
+            fd, self._fd = self._fd, -1
+            if fd >= 0:
+                os.close(fd)
+
+    def _check_usable(self) -> None:
+        if self._failure:
+            raise OSError(*self._failure.args)
+
+    def _check_sequence(self, attempt: int, blocks: Sequence[Block]) -> None:
+        expected = [self._written.get((attempt, stream), _Progress()).end for stream in Stream]
+        for block in blocks:
+            if block.offset != expected[block.stream]:
+                raise OutOfSequence(
+                    f"{block.stream.label} stands at byte {expected[block.stream]}, not at {block.offset}"
+                )
+            expected[block.stream] = block.end
+
+    def _write_across_files(self, attempt: int, block: Block, payload: bytes | bytearray, start: int) -> int:
+        if block.lost:
+            self._write(attempt, [block], b"")
+            return start
+        if self._size and block.line_length > self._max_file_size - self._size:
+            self._rotate()
+        offset, end = block.offset, start + block.length
+        while start < end:
+            limit = start + self._max_file_size - self._size
+            cut = end if end <= limit else payload.rfind(b"\n", start, max(start, limit)) + 1
+            if not cut and self._size:
+                self._rotate()
+                continue
+            # Only a line longer than a whole file is cut in the middle.
+            cut = cut or limit
+            piece = block._replace(offset=offset, length=cut - start)
+            self._write(attempt, [piece], memoryview(payload)[start:cut])
+            offset, start = piece.end, cut
+        return end
+
+    def _write(self, attempt: int, blocks: Sequence[Block], data: bytes | memoryview) -> None:
+        disk.write_at(self._fd, data, self._size)
+        with self._bookkeeping:
+            for block in blocks:
+                time_ns = max(self._time_ns, block.time_ns)
+                kind = Kind.GAP if block.lost else Kind.DATA
+                entry = Entry(time_ns, self._size, block.offset, block.length, attempt, block.stream, kind)
+                self._advance(entry)
+                if self._pending and _continues(self._pending[-1], entry):
+                    self._pending[-1] = self._pending[-1]._replace(
+                        length=self._pending[-1].length + entry.length
+                    )
+                else:
+                    self._pending.append(entry)
+
+    def _advance(self, entry: Entry) -> None:
+        key = (entry.attempt, entry.stream)
+        lost = self._written.get(key, _Progress()).lost + (0 if entry.kind is Kind.DATA else entry.length)
+        self._written[key] = _Progress(entry.stream_end, lost)
+        self._size, self._time_ns = entry.file_end, entry.time_ns
+
+    def _rotate(self) -> None:
+        with self._committing:
+            self.commit()
+            self._begin_file(self._number + 1)
+
+    def _begin_file(self, number: int) -> None:
+        previous = self._fd
+        self._fd = os.open(
+            self._paths.log(self._worker, number), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, disk.FILE_MODE
+        )
+        if previous >= 0:
+            os.close(previous)
+        disk.sync_folder(self._paths.logs)
+        carried = b"".join(
+            index.encode(Entry(self._time_ns, 0, progress.end, progress.lost, attempt, stream, Kind.CARRY))
+            for (attempt, stream), progress in sorted(self._written.items())
+        )
+        disk.replace_file(self._paths.index(self._worker, number), carried)
+        self._number, self._size, self._index_size = number, 0, len(carried)
+        self._remove_old_files()
+
+    def _remove_old_files(self) -> None:
+        while self._max_files and self._oldest <= self._number - self._max_files:
+            self._paths.index(self._worker, self._oldest).unlink(missing_ok=True)
+            self._paths.log(self._worker, self._oldest).unlink(missing_ok=True)
+            self._oldest += 1
+
+    def _recover(self) -> None:
+        folder = self._paths.index_folder(self._worker)
+        disk.make_folder(folder)
+        numbers = index_numbers(os.listdir(folder))
+        if not numbers:
+            self._begin_file(0)
+            return
+        # One earlier, for a crash between removing an index and removing its log.
+        self._oldest, self._number = max(0, numbers[0] - 1), numbers[-1]
+        index_path = self._paths.index(self._worker, self._number)
+        for entry in index.decode(index_path.read_bytes()):
+            self._advance(entry)
+            self._index_size += index.ENTRY_SIZE
+        # The crash may have come before these were synced, and the sidecar is about to rely on them.
+        disk.write_tail(index_path, b"", self._index_size)
+        disk.sync_folder(folder)
+        self._paths.log(self._worker, self._number + 1).unlink(missing_ok=True)
+        log = self._paths.log(self._worker, self._number)
+        if not log.exists() or log.stat().st_size < self._size:
+            # Someone emptied or removed the file to make room. Writing on would leave a hole of zeros.
+            self._begin_file(self._number + 1)
+            return
+        self._fd = os.open(log, os.O_WRONLY)
+        if log.stat().st_size > self._size:
+            os.ftruncate(self._fd, self._size)
+        self._remove_old_files()
+
+
+def _continues(last: Entry, entry: Entry) -> bool:
+    same = (last.time_ns, last.attempt, last.stream, last.kind)
+    return same == (entry.time_ns, entry.attempt, entry.stream, entry.kind) and (
+        last.length + entry.length <= MAX_BLOCK
+    )

@@ -1,0 +1,149 @@
+// Starts the user's command as the container runtime would have, and says plainly when it cannot.
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tap.h"
+
+static char *replace_all(char *text, const char *placeholder, const char *value) {
+    size_t from = 0;
+    for (char *found; *placeholder && (found = strstr(text + from, placeholder));) {
+        int before = (int)(found - text);
+        if (asprintf(&text, "%.*s%s%s", before, text, value, found + strlen(placeholder)) < 0) die("no memory");
+        from = (size_t)before + strlen(value);
+    }
+    return text;
+}
+
+// Kubernetes expands $(NAME) before the attempt has a number, so it is given placeholders to expand.
+static void substitute(char **strings, char **substitutions) {
+    for (; *strings; strings++) {
+        for (char **pair = substitutions; *pair; pair += 2) *strings = replace_all(*strings, pair[0], pair[1]);
+    }
+}
+
+// Not execvp, which hands a file of unknown format to /bin/sh. Returns errno; `path` is the file at fault.
+static int execute(char **command, char path[static PATH_MAX]) {
+    snprintf(path, PATH_MAX, "%s", command[0]);
+    if (strchr(command[0], '/') || !*command[0]) {
+        execv(command[0], command);
+        return errno;
+    }
+    const char *folders = getenv("PATH") ?: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    int cause = ENOENT;
+    for (const char *next = folders; next;) {
+        const char *end = strchrnul(next, ':');
+        char candidate[PATH_MAX];
+        int length = (int)(end - next);
+        snprintf(candidate, sizeof candidate, "%.*s/%s", length ?: 1, length ? next : ".", command[0]);
+        next = *end ? end + 1 : NULL;
+        struct stat status;
+        if (stat(candidate, &status) < 0 || S_ISDIR(status.st_mode)) continue;
+        execv(candidate, command);
+        cause = errno;
+        memcpy(path, candidate, PATH_MAX);
+        if (cause != EACCES) break;
+    }
+    return cause;
+}
+
+static void explain_missing_interpreter(const char *path) {
+    char head[256] = "";
+    int fd = open(path, O_RDONLY);
+    if (fd < 0 || read(fd, head, sizeof head - 1) < 2 || strncmp(head, "#!", 2) != 0) {
+        dprintf(STDERR_FILENO, "the file exists, but its loader does not. Was it built for another libc?\n");
+        return;
+    }
+    char *interpreter = head + 2 + strspn(head + 2, " \t");
+    interpreter[strcspn(interpreter, " \t\n")] = '\0';
+    if (strchr(interpreter, '\r')) {
+        dprintf(STDERR_FILENO, "its #! line ends in CRLF. Save the script with Unix line ends.\n");
+    } else {
+        dprintf(STDERR_FILENO, "its interpreter %s does not exist. Change its #! line.\n", interpreter);
+    }
+}
+
+static int explain_failure(const char *path, int cause) {
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    dprintf(STDERR_FILENO, "jobscribe: cannot run '%s': ", path);
+    if (cause == ENOENT && exists) {
+        explain_missing_interpreter(path);
+    } else if (cause == ENOENT && strchr(path, '/')) {
+        char folder[PATH_MAX];
+        dprintf(STDERR_FILENO, "no such file. The working directory is %s.\n",
+                getcwd(folder, sizeof folder) ?: "gone");
+    } else if (cause == ENOENT) {
+        dprintf(STDERR_FILENO, "command not found. PATH is %s.\n", getenv("PATH") ?: "not set");
+    } else if (cause == EACCES && exists && S_ISDIR(status.st_mode)) {
+        dprintf(STDERR_FILENO, "it is a directory.\n");
+    } else if (cause == EACCES && exists) {
+        dprintf(STDERR_FILENO, "it is not executable by uid %u (mode %04o). Try chmod +x.\n", geteuid(),
+                status.st_mode & 07777);
+    } else if (cause == ENOEXEC) {
+        dprintf(STDERR_FILENO, "it has no #! line, or was built for another processor.\n");
+    } else {
+        dprintf(STDERR_FILENO, "%s.\n", strerror(cause));
+    }
+    return cause == ENOENT ? NOT_FOUND : NOT_EXECUTABLE;
+}
+
+pid_t start_program(char **command, char **substitutions, const struct start *start, bool *started) {
+    int outputs[] = {openat(start->folder, "stdout", O_WRONLY | O_CLOEXEC),
+                     openat(start->folder, "stderr", O_WRONLY | O_CLOEXEC)};
+    int failure[2];
+    if (outputs[STDOUT] < 0 || outputs[STDERR] < 0 || pipe2(failure, O_CLOEXEC) < 0) die("cannot open the pipes");
+    pid_t child = fork();
+    if (child < 0) die("cannot start a process");
+    if (child == 0) {
+        // A group of its own, so that `kill 0` in a script does not look like a request to stop the pod.
+        setpgid(0, 0);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        dup2(outputs[STDOUT], STDOUT_FILENO);
+        dup2(outputs[STDERR], STDERR_FILENO);
+        substitute(command, substitutions);
+        substitute(environ, substitutions);
+        restore_inherited_state();
+        char path[PATH_MAX];
+        int code = explain_failure(path, execute(command, path));
+        poke(failure[1]);
+        _exit(code);
+    }
+    close(outputs[STDOUT]);
+    close(outputs[STDERR]);
+    close(failure[1]);
+    char byte;
+    *started = read(failure[0], &byte, 1) == 0;
+    close(failure[0]);
+    return child;
+}
+
+static bool is_child(const char *pid) {
+    char path[300], line[512] = "";
+    snprintf(path, sizeof path, "/proc/%s/stat", pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC), parent = 0;
+    if (fd < 0) return false;
+    const char *name_end = read(fd, line, sizeof line - 1) > 0 ? strrchr(line, ')') : NULL;
+    close(fd);
+    return name_end && sscanf(name_end, ") %*c %d", &parent) == 1 && parent == getpid();
+}
+
+// Kills one generation: its orphans become the tap's children, and the next call finds them.
+void kill_children(void) {
+    DIR *processes = opendir("/proc");
+    if (!processes) return;
+    for (struct dirent *entry; (entry = readdir(processes));) {
+        pid_t pid = atoi(entry->d_name);
+        if (pid > 0 && is_child(entry->d_name)) kill(pid, SIGKILL);
+    }
+    closedir(processes);
+}

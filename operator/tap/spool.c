@@ -1,0 +1,226 @@
+// Moves the program's output from its pipes into raw segment files.
+//
+// splice() takes bytes out of a pipe only as they enter the file, so a kill at any moment leaves each
+// byte in exactly one of the two. A file's length is the only claim on how much it holds. Marks say
+// when, and in which order, the streams spoke; a mark claims no length, so a kill cannot tear one.
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tap.h"
+
+enum { SEGMENTS_IN_SPOOL = 16, MIN_SEGMENT = 4096, MAX_SEGMENT = 16 << 20, MARK_BURST = 200 };
+enum { AFTER_STALL = 1 };
+// Each mark becomes an index entry. A quiet program gets exact times, and a busy one a small index.
+#define MARK_REFILL (100 * MILLISECOND)
+
+struct mark {
+    uint64_t time_ns, lengths[STREAM_COUNT];
+    uint32_t stream, flags;
+};
+
+struct segment {
+    int series;
+    uint64_t offset, size;
+};
+
+static struct {
+    int fd;
+    uint64_t segment, length;
+} open_segments[SERIES_COUNT];
+
+static const struct start *start;
+static struct segment *closed;
+static size_t closed_count;
+static uint64_t limit, segment_size, used;
+static int64_t max_stall, stalled_since, stalled_total, last_mark_time, mark_credit_time;
+static int last_mark_stream = -1;
+static bool dropping, stall_unmarked;
+
+void segment_name(char name[static 32], int series, uint64_t offset) {
+    static const char *const prefixes[] = {"stdout", "stderr", "marks"};
+    snprintf(name, 32, "%s.%016" PRIx64, prefixes[series], offset);
+}
+
+static int create_segment(int series) {
+    char name[32];
+    segment_name(name, series, open_segments[series].length);
+    return openat(start->folder, name, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+}
+
+void spool_open(const struct options *options, const struct start *own_start) {
+    start = own_start;
+    limit = (uint64_t)options->spool_size;
+    max_stall = options->max_stall;
+    segment_size = limit / SEGMENTS_IN_SPOOL / sizeof(struct mark) * sizeof(struct mark);
+    if (segment_size < MIN_SEGMENT) segment_size = MIN_SEGMENT;
+    if (segment_size > MAX_SEGMENT) segment_size = MAX_SEGMENT;
+    for (int series = 0; series < SERIES_COUNT; series++) {
+        if ((open_segments[series].fd = create_segment(series)) < 0) die("cannot write to the spool");
+    }
+}
+
+static bool next_segment(int series, uint64_t size) {
+    struct segment *grown = realloc(closed, (closed_count + 1) * sizeof *closed);
+    if (!grown) return false;
+    closed = grown;
+    int fd = create_segment(series);
+    if (fd < 0) return false;
+    closed[closed_count++] = (struct segment){series, open_segments[series].segment, size};
+    close(open_segments[series].fd);
+    open_segments[series].fd = fd;
+    open_segments[series].segment = open_segments[series].length;
+    return true;
+}
+
+static uint64_t room_in_segment(int series) {
+    uint64_t size = open_segments[series].length - open_segments[series].segment;
+    if (size < segment_size) return segment_size - size;
+    return next_segment(series, size) ? segment_size : 0;
+}
+
+static void forget_segment(size_t position) {
+    used -= closed[position].size;
+    memmove(closed + position, closed + position + 1, (--closed_count - position) * sizeof *closed);
+}
+
+// The sidecar frees room by removing the segments that are safe on the volume.
+static void count_freed_segments(void) {
+    bool kept[SERIES_COUNT] = {false};
+    for (size_t position = 0; position < closed_count;) {
+        int series = closed[position].series;
+        char name[32];
+        if (!kept[series]) {
+            segment_name(name, series, closed[position].offset);
+            kept[series] = faccessat(start->folder, name, F_OK, 0) == 0;
+        }
+        if (kept[series]) {
+            position++;
+        } else {
+            forget_segment(position);
+            dropping = false;
+        }
+    }
+}
+
+static bool drop_oldest_segment(void) {
+    if (closed_count == 0) return false;
+    char name[32];
+    segment_name(name, closed[0].series, closed[0].offset);
+    unlinkat(start->folder, name, 0);
+    forget_segment(0);
+    return true;
+}
+
+// Once maxStall has passed, bytes are dropped with no further wait until the sidecar frees room again.
+static bool stall_is_over(void) {
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+    if (!dropping && max_stall > 0 && !stalled_since) stalled_since = now;
+    if (!stalled_since || now - stalled_since >= max_stall) dropping = true;
+    return dropping;
+}
+
+static void end_stall(void) {
+    if (!stalled_since) return;
+    stalled_total += clock_ns(CLOCK_MONOTONIC) - stalled_since;
+    stalled_since = 0;
+    stall_unmarked = true;
+}
+
+static bool mark_is_due(int stream, int64_t now) {
+    if (stream != last_mark_stream || stall_unmarked) return true;
+    if (mark_credit_time < now - MARK_BURST * MARK_REFILL) mark_credit_time = now - MARK_BURST * MARK_REFILL;
+    if (now - last_mark_time < MILLISECOND || mark_credit_time + MARK_REFILL > now) return false;
+    mark_credit_time += MARK_REFILL;
+    return true;
+}
+
+static void write_mark(int stream) {
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+    if (!mark_is_due(stream, now) || !room_in_segment(MARKS)) return;
+    struct mark mark = {
+        .time_ns = (uint64_t)clock_ns(CLOCK_REALTIME),
+        .lengths = {open_segments[STDOUT].length, open_segments[STDERR].length},
+        .stream = (uint32_t)stream,
+        .flags = stall_unmarked ? AFTER_STALL : 0,
+    };
+    off_t at = (off_t)(open_segments[MARKS].length - open_segments[MARKS].segment);
+    if (pwrite(open_segments[MARKS].fd, &mark, sizeof mark, at) != sizeof mark) return;
+    open_segments[MARKS].length += sizeof mark;
+    used += sizeof mark;
+    last_mark_time = now;
+    last_mark_stream = stream;
+    stall_unmarked = false;
+}
+
+static ssize_t move_bytes(int stream, size_t most) {
+    int pipe = start->pipes[stream], file = open_segments[stream].fd;
+    ssize_t moved = splice(pipe, NULL, file, NULL, most, SPLICE_F_NONBLOCK);
+    if (moved >= 0 || (errno != EINVAL && errno != ENOSYS)) return moved;
+    // Some sandboxes cannot splice. There a kill between these two calls loses one buffer.
+    static char buffer[1 << 16];
+    moved = read(pipe, buffer, most < sizeof buffer ? most : sizeof buffer);
+    if (moved > 0 && !write_all(file, buffer, (size_t)moved)) die("cannot write to the spool");
+    return moved;
+}
+
+// The disk is full and the spool has nothing older to give up. A later segment's name tells of the gap.
+static ssize_t skip_bytes(int stream) {
+    static char buffer[1 << 16];
+    uint64_t size = open_segments[stream].length - open_segments[stream].segment;
+    ssize_t skipped = read(start->pipes[stream], buffer, sizeof buffer);
+    if (skipped <= 0) return skipped;
+    char old_name[32], new_name[32];
+    segment_name(old_name, stream, open_segments[stream].segment);
+    open_segments[stream].segment = open_segments[stream].length += (uint64_t)skipped;
+    segment_name(new_name, stream, open_segments[stream].segment);
+    if (ftruncate(open_segments[stream].fd, 0) < 0 || lseek(open_segments[stream].fd, 0, SEEK_SET) < 0 ||
+        renameat(start->folder, old_name, start->folder, new_name) < 0) {
+        die("cannot write to the spool");
+    }
+    used -= size;
+    return skipped;
+}
+
+// `past_limit` is for the last bytes: the program has gone, so nothing is gained by waiting for room.
+enum drain spool_drain(int stream, bool past_limit) {
+    int waiting = 0;
+    if (ioctl(start->pipes[stream], FIONREAD, &waiting) < 0 || waiting <= 0) return DRAIN_EMPTY;
+    if (used >= limit) count_freed_segments();
+    if (used >= limit && !past_limit) {
+        if (!stall_is_over()) return DRAIN_FULL;
+        while (used >= limit && drop_oldest_segment()) continue;
+    }
+    write_mark(stream);
+    ssize_t count;
+    for (;;) {
+        uint64_t room = room_in_segment(stream);
+        count = room ? move_bytes(stream, room) : -1;
+        if (count > 0) used += (uint64_t)count;
+        if (count >= 0 || (room && errno == EAGAIN)) break;
+        count_freed_segments();
+        if (!past_limit && !stall_is_over()) return DRAIN_FULL;
+        if (drop_oldest_segment()) continue;
+        count = skip_bytes(stream);
+        end_stall();
+        return count > 0 ? DRAIN_MORE : DRAIN_EMPTY;
+    }
+    if (count <= 0) return DRAIN_EMPTY;
+    end_stall();
+    open_segments[stream].length += (uint64_t)count;
+    console_publish(stream, open_segments[stream].segment, open_segments[stream].length);
+    return count < waiting ? DRAIN_MORE : DRAIN_EMPTY;
+}
+
+uint64_t spool_length(int stream) { return open_segments[stream].length; }
+
+int64_t spool_stalled_ns(void) {
+    end_stall();
+    return stalled_total;
+}

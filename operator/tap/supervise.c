@@ -1,0 +1,182 @@
+// One loop passes signals on, reaps every child and drains the pipes, until the program has gone.
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tap.h"
+
+enum { SIGNALS = STREAM_COUNT, REPLY, SOURCE_COUNT };
+enum { RETRY_MS = 50, HURRIED_ROUNDS = 16, SMALL_ROUND = 16 << 10 };
+// After the program's exit, a `tee` or a pipeline behind it gets this long to pass on the last lines.
+#define LINGER SECOND
+#define KILL_WAIT SECOND
+#define NAP (MILLISECOND / 2)
+
+static const struct start *start;
+static int poller;
+static struct {
+    pid_t pid;
+    int status;
+    bool started, exited, stop_requested;
+    int64_t kill_time, end_time;
+} program;
+static bool has_children = true, waiting[STREAM_COUNT], hung_up[STREAM_COUNT], spool_full;
+
+static void watch(int fd, int source) {
+    // Edge-triggered, so that the pipes are reported in the order in which they were written to.
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.u32 = (uint32_t)source};
+    if (epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event) < 0) die("cannot watch a pipe");
+}
+
+static void reap(void) {
+    int status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+        if (pid != program.pid) continue;
+        program.status = status;
+        program.exited = true;
+        program.end_time = clock_ns(CLOCK_REALTIME);
+    }
+    has_children = pid == 0;
+}
+
+// An image's STOPSIGNAL may be INT or QUIT. The runtime sends it from outside the container, as pid 0.
+static bool asks_to_stop(const struct signalfd_siginfo *info) {
+    bool from_runtime = info->ssi_pid == 0 && info->ssi_code == SI_USER;
+    return info->ssi_signo == SIGTERM || (from_runtime && (info->ssi_signo == SIGINT || info->ssi_signo == SIGQUIT));
+}
+
+static void take_signals(int signals, int64_t grace) {
+    struct signalfd_siginfo info;
+    while (read(signals, &info, sizeof info) == sizeof info) {
+        // An exit that came first must not be taken for an answer to the signal.
+        reap();
+        if (program.exited || info.ssi_signo == SIGCHLD || info.ssi_pid == (uint32_t)getpid()) continue;
+        if (asks_to_stop(&info) && !program.stop_requested) {
+            program.stop_requested = true;
+            // The pod's grace period is lengthened for the sidecar's sake, so the user's own is kept here.
+            program.kill_time = clock_ns(CLOCK_MONOTONIC) + grace;
+        }
+        kill(program.pid, (int)info.ssi_signo);
+    }
+}
+
+static void drain(int stream, bool past_limit) {
+    enum drain result = spool_drain(stream, past_limit);
+    waiting[stream] = result != DRAIN_EMPTY;
+    spool_full |= result == DRAIN_FULL;
+}
+
+// Waking for each short write would cost the program time, so a stream of them is taken in batches.
+static void nap_if_hurried(uint64_t moved) {
+    static int64_t last_round;
+    static int hurried;
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+    if (now - last_round > NAP) hurried = 0;
+    if (hurried < HURRIED_ROUNDS) hurried++;
+    if (hurried == HURRIED_ROUNDS && moved < SMALL_ROUND) nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL);
+    last_round = clock_ns(CLOCK_MONOTONIC);
+}
+
+static int timeout_until(int64_t deadline) {
+    bool backlog = waiting[STDOUT] || waiting[STDERR];
+    if (backlog && !spool_full) return 0;
+    if (!deadline) return backlog ? RETRY_MS : -1;
+    int64_t left = (deadline - clock_ns(CLOCK_MONOTONIC)) / MILLISECOND + 1;
+    return left < 0 ? 0 : left < RETRY_MS ? (int)left : RETRY_MS;
+}
+
+static void run_round(int signals, int64_t grace, int64_t deadline) {
+    struct epoll_event events[SOURCE_COUNT];
+    int count = epoll_wait(poller, events, SOURCE_COUNT, timeout_until(deadline));
+    uint64_t before = spool_length(STDOUT) + spool_length(STDERR);
+    bool drained[STREAM_COUNT] = {false};
+    spool_full = false;
+    for (int i = 0; i < count; i++) {
+        int source = (int)events[i].data.u32;
+        char pokes[256];
+        if (source == SIGNALS) {
+            take_signals(signals, grace);
+        } else if (source == REPLY) {
+            while (read(start->reply, pokes, sizeof pokes) > 0) continue;
+        } else {
+            hung_up[source] = events[i].events & EPOLLHUP;
+            drained[source] = true;
+            drain(source, false);
+        }
+    }
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        if (waiting[stream] && !drained[stream]) drain(stream, false);
+    }
+    uint64_t moved = spool_length(STDOUT) + spool_length(STDERR) - before;
+    if (moved == 0) return;
+    poke(start->wake);
+    if (!waiting[STDOUT] && !waiting[STDERR]) nap_if_hurried(moved);
+}
+
+// As when a container ends, whatever the program left behind is killed.
+static void end_descendants(int signals) {
+    int64_t deadline = clock_ns(CLOCK_MONOTONIC) + LINGER;
+    while (has_children && !(hung_up[STDOUT] && hung_up[STDERR]) && clock_ns(CLOCK_MONOTONIC) < deadline) {
+        run_round(signals, 0, deadline);
+    }
+    deadline = clock_ns(CLOCK_MONOTONIC) + KILL_WAIT;
+    while (has_children && clock_ns(CLOCK_MONOTONIC) < deadline) {
+        kill_children();
+        run_round(signals, 0, deadline);
+    }
+}
+
+static void record_exit(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_CHILDREN, &usage);
+    int64_t cpu_us = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * INT64_C(1000000) + usage.ru_utime.tv_usec +
+                     usage.ru_stime.tv_usec;
+    char record[512];
+    int size = snprintf(record, sizeof record,
+                        "{\"%s\": %d, \"time_ns\": %" PRId64 ", \"started\": %s, \"stop_requested\": %s, "
+                        "\"cpu_us\": %" PRId64 ", \"peak_memory_kib\": %ld, \"stalled_ns\": %" PRId64 ", "
+                        "\"stdout\": %" PRIu64 ", \"stderr\": %" PRIu64 "}",
+                        WIFSIGNALED(program.status) ? "signal" : "exit_code",
+                        WIFSIGNALED(program.status) ? WTERMSIG(program.status) : WEXITSTATUS(program.status),
+                        program.end_time, program.started ? "true" : "false",
+                        program.stop_requested ? "true" : "false", cpu_us, usage.ru_maxrss, spool_stalled_ns(),
+                        spool_length(STDOUT), spool_length(STDERR));
+    int fd = openat(start->folder, "exit", O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (fd < 0 || !write_all(fd, record, (size_t)size)) die("cannot record the program's exit");
+    close(fd);
+}
+
+int supervise(const struct options *options, const struct start *own_start, char **substitutions, int signals) {
+    start = own_start;
+    spool_open(options, start);
+    if ((poller = epoll_create1(EPOLL_CLOEXEC)) < 0) die("cannot watch the pipes");
+    for (int stream = 0; stream < STREAM_COUNT; stream++) watch(start->pipes[stream], stream);
+    watch(signals, SIGNALS);
+    watch(start->reply, REPLY);
+    program.pid = start_program(options->command, substitutions, start, &program.started);
+    if (options->console) console_start(start->folder);
+
+    while (!program.exited) {
+        run_round(signals, options->grace, program.kill_time);
+        if (program.kill_time && !program.exited && clock_ns(CLOCK_MONOTONIC) >= program.kill_time) {
+            kill(program.pid, SIGKILL);
+            program.kill_time = 0;
+        }
+    }
+    end_descendants(signals);
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        while (spool_drain(stream, true) == DRAIN_MORE) continue;
+    }
+    record_exit();
+    console_finish();
+    return WIFSIGNALED(program.status) ? 128 + WTERMSIG(program.status) : WEXITSTATUS(program.status);
+}

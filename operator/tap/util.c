@@ -1,0 +1,67 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tap.h"
+
+void die(const char *format, ...) {
+    int cause = errno;
+    va_list arguments;
+    va_start(arguments, format);
+    dprintf(STDERR_FILENO, "jobscribe: ");
+    vdprintf(STDERR_FILENO, format, arguments);
+    va_end(arguments);
+    dprintf(STDERR_FILENO, "%s%s\n", cause ? ": " : "", cause ? strerror(cause) : "");
+    _exit(TAP_FAILED);
+}
+
+int64_t clock_ns(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+bool write_all(int fd, const void *data, size_t size) {
+    const char *rest = data;
+    while (size > 0) {
+        ssize_t written = write(fd, rest, size);
+        if (written < 0 && errno == EAGAIN) {
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        } else if (written < 0 && errno != EINTR) {
+            return false;
+        } else if (written > 0) {
+            rest += written;
+            size -= (size_t)written;
+        }
+    }
+    return true;
+}
+
+// The file's contents with a NUL after them, or NULL if it cannot be read.
+char *read_file(int folder, const char *name, size_t *size) {
+    int fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return NULL;
+    struct stat status;
+    char *text = fstat(fd, &status) == 0 ? calloc(1, (size_t)status.st_size + 1) : NULL;
+    ssize_t got = text ? read(fd, text, (size_t)status.st_size) : -1;
+    close(fd);
+    if (got < 0) {
+        free(text);
+        return NULL;
+    }
+    *size = (size_t)got;
+    return text;
+}
+
+// A full pipe already holds the news, so a failure means nothing.
+void poke(int fd) {
+    ssize_t ignored = write(fd, "", 1);
+    (void)ignored;
+}
