@@ -1,0 +1,54 @@
+"""A release of the chart."""
+
+import json
+from typing import Any
+
+from jobscribe.api import names
+from tests.e2e.harness.kubectl import TIMEOUT, Kubectl, Manifest, run
+from tests.e2e.harness.namespace import create_restricted
+from tests.e2e.harness.target import ROOT, Target
+
+RELEASE = "jobscribe"
+CRD = f"{names.PLURAL}.{names.GROUP}"
+OPERATOR = f"app.kubernetes.io/name=jobscribe,{names.COMPONENT_LABEL}=operator"
+
+
+class Chart:
+    def __init__(self, target: Target, namespace: str = "jobscribe-system") -> None:
+        self.target = target
+        self.namespace = namespace
+        self.kubectl = Kubectl(target, namespace)
+
+    def helm(self, *arguments: str, stdin: bytes = b"") -> str:
+        flags = [*self.target.flags("--kube-context"), "-n", self.namespace]
+        return run(["helm", *flags, *arguments], stdin=stdin).stdout.decode()
+
+    def install(self, *flags: str, **values: Any) -> None:
+        """Installs or upgrades, with the image under test. Keywords are the chart's top-level values."""
+        repository, _, tag = self.target.image.rpartition(":")
+        values["image"] = {"repository": repository, "tag": tag, **values.get("image", {})}
+        create_restricted(self.kubectl, self.namespace)
+        chart = str(ROOT / "helm/jobscribe")
+        self.helm(
+            "upgrade", "--install", RELEASE, chart, "-f", "-", *flags, stdin=json.dumps(values).encode()
+        )
+        self.kubectl("wait", "--for=condition=Established", f"crd/{CRD}")
+        self.wait_ready()
+
+    def uninstall(self) -> None:
+        self.helm("uninstall", RELEASE, "--ignore-not-found")
+        self.wait_stopped()
+
+    def wait_ready(self) -> None:
+        self.kubectl("rollout", "status", f"deployment/{RELEASE}", f"--timeout={TIMEOUT}s")
+
+    def wait_stopped(self) -> None:
+        self.kubectl("wait", "--for=delete", "pod", "-l", OPERATOR, f"--timeout={TIMEOUT}s")
+
+    def is_installed(self) -> bool:
+        return bool(self.kubectl.get("deployment", RELEASE))
+
+    def operator_pod(self) -> Manifest:
+        pods = self.kubectl.items("pods", OPERATOR)
+        (pod,) = (each for each in pods if "deletionTimestamp" not in each["metadata"])
+        return pod
