@@ -1,0 +1,81 @@
+"""Reads a job from a file as people write them, and says on which line a fault lies."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jobscribe.api import names
+from jobscribe.api.documents import Document, read_documents
+from jobscribe.api.job import Job, parse_job
+from jobscribe.api.problems import FieldError, show
+from jobscribe.api.schema import likely_name
+from jobscribe.errors import UserError
+
+
+@dataclass(frozen=True)
+class JobFile:
+    job: Job
+    # The job's document as written.
+    manifest: dict[str, Any]
+    # The file's other Kubernetes objects, in order.
+    others: list[dict[str, Any]]
+
+
+def read_job_file(data: bytes, source: str) -> JobFile:
+    """`source` is what errors call the file."""
+    objects = [found for document in read_documents(data, source) for found in _objects(document)]
+    jobs = [found for found in objects if _is_job(found.value)]
+    if len(jobs) > 1:
+        raise UserError(
+            f"{jobs[1].where()}: this is a second {names.KIND}, after the one at {jobs[0].where()}.",
+            fix="Keep one job in each file, or use kubectl apply.",
+        )
+    if not jobs:
+        kinds = ", ".join(
+            dict.fromkeys(str(found.value.get("kind")) for found in objects if "kind" in found.value)
+        )
+        raise UserError(
+            f"{source} holds no {names.KIND}{f', only {kinds}' if kinds else ''}.",
+            fix=f"A job begins with apiVersion: {names.API_VERSION} and kind: {names.KIND}.",
+        )
+    others = [found for found in objects if found is not jobs[0]]
+    for other in others:
+        _require_object(other)
+    try:
+        job = parse_job(jobs[0].value)
+    except FieldError as error:
+        raise UserError(f"{jobs[0].where(error.path)}: {error.cause}", fix=error.fix) from None
+    return JobFile(job, jobs[0].value, [other.value for other in others])
+
+
+def _objects(document: Document) -> list[Document]:
+    value = document.value
+    if not isinstance(value, dict):
+        raise UserError(
+            f"{document.where()}: expected a Kubernetes object, and found {show(value)}.",
+            fix="Begin each object with apiVersion and kind, and put a line of --- between objects.",
+        )
+    if value.get("kind") in ("List", f"{names.KIND}List") and isinstance(value.get("items"), list):
+        return [found for at in range(len(value["items"])) for found in _objects(document.part("items", at))]
+    return [document]
+
+
+def _is_job(value: dict[str, Any]) -> bool:
+    """Also true of a job with a slip in its kind or apiVersion, which parse_job then points out."""
+    if str(value.get("apiVersion")).startswith(f"{names.GROUP}/") or value.get("kind") == names.KIND:
+        return True
+    return "apiVersion" not in value and likely_name(value.get("kind"), [names.KIND]) is not None
+
+
+def _require_object(other: Document) -> None:
+    metadata = other.value.get("metadata")
+    given = {
+        "apiVersion": other.value.get("apiVersion"),
+        "kind": other.value.get("kind"),
+        "metadata.name": metadata.get("name") if isinstance(metadata, dict) else None,
+    }
+    for field, value in given.items():
+        if not value or not isinstance(value, str):
+            raise UserError(
+                f"{other.where()}: this object has no {field}.",
+                fix="Add it, or remove the --- above if these lines belong to the object before.",
+            )

@@ -1,0 +1,89 @@
+"""What the job's models are built from.
+
+A Rule holds one check twice, in CEL for the API server and in Python for everyone else, with one message.
+It sits in its field's annotation, from where both pydantic and the CRD pick it up.
+"""
+
+import difflib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, GetJsonSchemaHandler, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_core import CoreSchema, core_schema
+
+FieldPath = tuple[str | int, ...]
+VALIDATIONS = "x-kubernetes-validations"
+
+
+class Refusal(ValueError):
+    """Raised in a validator. `cause` follows the field's name; `below` leads from the checked value to it."""
+
+    def __init__(self, cause: str, fix: str, *, below: FieldPath = ()) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.fix = fix
+        self.below = below
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    cel: str
+    # It may raise a Refusal of its own, to say more than a fixed message can.
+    holds: Callable[[Any], object]
+    cause: str
+    fix: str
+    below: tuple[str, ...] = ()
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(self._check, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> Any:
+        found = handler(schema)
+        validation = {"rule": self.cel, "message": f"{self.cause}. {self.fix}"}
+        if self.below:
+            validation["fieldPath"] = "." + ".".join(self.below)
+        return {**found, VALIDATIONS: [*found.get(VALIDATIONS, []), validation]}
+
+    def _check(self, value: Any) -> Any:
+        if not self.holds(value):
+            raise Refusal(self.cause, self.fix, below=self.below)
+        return value
+
+
+def likely_name(written: object, names: Iterable[str], cutoff: float = 0.7) -> str | None:
+    by_lower = {name.lower(): name for name in names}
+    near = difflib.get_close_matches(str(written).lower(), by_lower, n=1, cutoff=cutoff)
+    return by_lower[near[0]] if near else None
+
+
+class Section(BaseModel):
+    """An object in a manifest, read as the API server reads it: no coercion, and null means unset."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def field_names(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = cls.field_names()
+        unknown = [key for key in given if key not in known]
+        if unknown and cls.model_config["extra"] == "forbid":
+            likely = likely_name(unknown[0], known)
+            fix = f"Did you mean {likely}?" if likely else f"The fields here are {', '.join(known)}."
+            raise Refusal("is not a known field", fix, below=(str(unknown[0]),))
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class OpenSection(Section):
+    """An object of Kubernetes' own. Only the fields that jobscribe reads are declared; the rest pass."""
+
+    model_config = ConfigDict(extra="allow")

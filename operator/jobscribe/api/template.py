@@ -1,0 +1,268 @@
+"""The rules for a pod template. It stays a plain dict: these models only check the parts that jobscribe reads.
+
+Fields marked SkipJsonSchema are opaque to the CRD, so their rules are checked by the operator and the CLI.
+"""
+
+import copy
+import posixpath
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, GetCoreSchemaHandler, GetPydanticSchema, model_validator
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import CoreSchema, core_schema
+
+from jobscribe.api import names
+from jobscribe.api.schema import FieldPath, OpenSection, Refusal, Rule, likely_name
+from jobscribe.errors import UserError
+
+MAX_CONTAINERS = 32
+
+ContainerName = Annotated[
+    str,
+    Field(min_length=1, max_length=63),
+    Rule(
+        cel=f"self != '{names.SIDECAR}'",
+        holds=lambda name: name != names.SIDECAR,
+        cause=f"cannot be {names.SIDECAR}, which is the sidecar's name",
+        fix="Rename the container.",
+    ),
+]
+
+
+class Variable(OpenSection):
+    name: str
+    value: str = ""
+
+
+class Port(OpenSection):
+    host_port: int = 0
+
+
+class Mount(OpenSection):
+    mount_path: str
+    sub_path_expr: str = ""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        path = posixpath.normpath("/" + self.mount_path.lstrip("/"))
+        if f"{path}/".startswith(f"{names.POD_MOUNT}/"):
+            raise Refusal(
+                f"cannot be at or under {names.POD_MOUNT}, which holds the tap and the spool",
+                "Mount the volume elsewhere.",
+                below=("mountPath",),
+            )
+        if self.expands("JOBSCRIBE_ATTEMPT"):
+            raise Refusal(
+                "cannot use $(JOBSCRIBE_ATTEMPT), which is known only after the volume is mounted",
+                "Mount the parent folder, and use the variable in args or env.",
+                below=("subPathExpr",),
+            )
+        return self
+
+    def expands(self, variable: str) -> bool:
+        # "$$" is Kubernetes' escape for "$".
+        return f"$({variable})" in self.sub_path_expr.replace("$$", " ")
+
+
+class Volume(OpenSection):
+    name: str
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.name.startswith(names.VOLUME_PREFIX):
+            raise Refusal(
+                f"cannot start with {names.VOLUME_PREFIX}, as jobscribe's own volumes do",
+                "Rename the volume and its mounts.",
+                below=("name",),
+            )
+        return self
+
+
+class Container(OpenSection):
+    name: ContainerName
+    """The container's name."""
+    image: str = Field("", json_schema_extra={"requiredInCluster": True})
+    """The image. It needs no shell, libc or Python. A local run ignores it."""
+    command: list[str] = []
+    """The program and its arguments. The worker container must have it: the image's entrypoint is not used."""
+    tty: bool = False
+    """Refused on the worker container."""
+    args: SkipJsonSchema[list[str]] = []
+    working_dir: SkipJsonSchema[str] = ""
+    env: SkipJsonSchema[list[Variable]] = []
+    ports: SkipJsonSchema[list[Port]] = []
+    volume_mounts: SkipJsonSchema[list[Mount]] = []
+
+
+class PodSpec(OpenSection):
+    containers: list[Container] = Field(min_length=1, max_length=MAX_CONTAINERS)
+    """The pod's containers."""
+    restart_policy: Literal["Always", "Never", "OnFailure"] | None = None
+    """Has no effect: `backoffLimit` decides whether a worker runs again."""
+    active_deadline_seconds: (
+        Annotated[
+            int,
+            Rule(
+                cel="false",
+                holds=lambda _: False,
+                cause="cannot be set on the pods of a StatefulSet",
+                fix="Move it to the job's own spec.activeDeadlineSeconds.",
+            ),
+        ]
+        | None
+    ) = None
+    """Refused: use the job's own `activeDeadlineSeconds`."""
+    init_containers: SkipJsonSchema[list[Container]] = []
+    volumes: SkipJsonSchema[list[Volume]] = []
+    termination_grace_period_seconds: SkipJsonSchema[Annotated[int, Field(ge=0)]] = 30
+
+    def each_container(self) -> Iterator[tuple[FieldPath, Container]]:
+        for key, containers in ("containers", self.containers), ("initContainers", self.init_containers):
+            for position, container in enumerate(containers):
+                yield ("spec", key, position), container
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        seen = set()
+        for path, container in self.each_container():
+            if container.name in seen:
+                cause = f"repeats the name {container.name}"
+                raise Refusal(cause, "Give each container its own.", below=(*path[1:], "name"))
+            seen.add(container.name)
+        return self
+
+
+class PodMetadata(OpenSection):
+    labels: dict[str, str] = {}
+    """Labels for the pods."""
+    annotations: dict[str, str] = {}
+    """Annotations for the pods."""
+
+
+class PodTemplate(OpenSection):
+    metadata: PodMetadata = PodMetadata()
+    """The pods' metadata."""
+    spec: PodSpec
+    """The pods' spec. Fields that are not listed here pass through unchanged."""
+
+    @property
+    def worker_position(self) -> int | None:
+        chosen = self.metadata.annotations.get(names.DEFAULT_CONTAINER_ANNOTATION)
+        containers = enumerate(self.spec.containers)
+        return next((at for at, container in containers if chosen in (None, container.name)), None)
+
+
+def worker_container(template: dict[str, Any]) -> dict[str, Any]:
+    """The template's own dict for the container that the tap goes in front of."""
+    containers: list[dict[str, Any]] = template["spec"]["containers"]
+    annotations = (template.get("metadata") or {}).get("annotations") or {}
+    chosen = annotations.get(names.DEFAULT_CONTAINER_ANNOTATION)
+    for container in containers:
+        if chosen in (None, container.get("name")):
+            return container
+    raise UserError(
+        f"The annotation {names.DEFAULT_CONTAINER_ANNOTATION} names {chosen!r}, which is no container.",
+        fix=f"Choose from {', '.join(container['name'] for container in containers)}.",
+    )
+
+
+def _worker_rule(cel: str, field: str, *, wanted: bool, cause: str, fix: str) -> Rule:
+    """A rule that the worker container has, or lacks, a field. In `cel`, that container is `c`."""
+
+    def holds(template: PodTemplate) -> bool:
+        position = template.worker_position or 0
+        container = template.spec.containers[position]
+        if bool(getattr(container, field)) == wanted:
+            return True
+        written = likely_name(field, container.model_extra or {}, cutoff=0.8) if wanted else None
+        hint = f"Is {written} meant to be {field}?" if written else fix
+        raise Refusal(cause, hint, below=("spec", "containers", position, field))
+
+    return Rule(
+        cel=f"{_CHOSEN} ? self.spec.containers.all(c, c.name != {_CHOICE} || ({cel}))"
+        f" : [self.spec.containers[0]].all(c, {cel})",
+        holds=holds,
+        cause=f"{field} {cause}",
+        fix=fix,
+        below=("spec", "containers"),
+    )
+
+
+_CHOICE = f"self.metadata.annotations['{names.DEFAULT_CONTAINER_ANNOTATION}']"
+_CHOSEN = (
+    "has(self.metadata) && has(self.metadata.annotations)"
+    f" && '{names.DEFAULT_CONTAINER_ANNOTATION}' in self.metadata.annotations"
+)
+
+_CheckedTemplate = Annotated[
+    PodTemplate,
+    Rule(
+        cel=f"!({_CHOSEN}) || self.spec.containers.exists(c, c.name == {_CHOICE})",
+        holds=lambda template: template.worker_position is not None,
+        cause=f"has a {names.DEFAULT_CONTAINER_ANNOTATION} that names no container",
+        fix="Name one of spec.containers, or remove the annotation to choose the first.",
+        below=("metadata", "annotations"),
+    ),
+    _worker_rule(
+        "has(c.command) && size(c.command) > 0",
+        "command",
+        wanted=True,
+        cause="is required on the worker container",
+        fix="Add the program to run, as in command: [python, train.py]. The image's entrypoint is not used.",
+    ),
+    _worker_rule(
+        "!has(c.tty) || !c.tty",
+        "tty",
+        wanted=False,
+        cause="cannot be set on the worker container, whose output goes to pipes",
+        fix="Remove tty.",
+    ),
+]
+
+
+def _kept_as_written(_source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+    def check(given: Any, validate: core_schema.ValidatorFunctionWrapHandler) -> Any:
+        validate(given)
+        return _unshared(given)
+
+    return core_schema.no_info_wrap_validator_function(
+        check,
+        handler.generate_schema(_CheckedTemplate),
+        serialization=core_schema.plain_serializer_function_ser_schema(copy.deepcopy),
+    )
+
+
+def _unshared(value: Any) -> Any:
+    """A copy with null fields dropped, in which what a YAML anchor shared can be changed apart."""
+    if isinstance(value, dict):
+        return {key: _unshared(item) for key, item in value.items() if item is not None}
+    return [_unshared(item) for item in value] if isinstance(value, list) else value
+
+
+Template = Annotated[dict[str, Any], GetPydanticSchema(_kept_as_written)]
+
+
+def refuse_host_ports(template: dict[str, Any], below: FieldPath) -> None:
+    """For a worker container that is copied within its pod."""
+    checked = PodTemplate.model_validate(template)
+    position = checked.worker_position or 0
+    for number, port in enumerate(checked.spec.containers[position].ports):
+        if port.host_port:
+            raise Refusal(
+                "cannot be shared by the copies that workersPerPod makes",
+                "Remove hostPort, or set workersPerPod to 1.",
+                below=(*below, "spec", "containers", position, "ports", number, "hostPort"),
+            )
+
+
+def refuse_mounts_by_worker_id(template: dict[str, Any], below: FieldPath) -> None:
+    """For pods whose ordinal is not their worker's ID: there the kubelet cannot know it."""
+    for path, container in PodTemplate.model_validate(template).spec.each_container():
+        for number, mount in enumerate(container.volume_mounts):
+            if mount.expands("JOBSCRIBE_WORKER_ID"):
+                raise Refusal(
+                    "can use $(JOBSCRIBE_WORKER_ID) only in the first group of workers, with workersPerPod 1",
+                    "Mount the parent folder, and use the variable in args or env.",
+                    below=(*below, *path, "volumeMounts", number, "subPathExpr"),
+                )

@@ -1,0 +1,143 @@
+"""The types of a job's names, sizes, durations and levels, each with its rules."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import Field, GetPydanticSchema
+from pydantic_core import core_schema
+
+from jobscribe.api import names, quantities
+from jobscribe.api.problems import show
+from jobscribe.api.schema import Refusal, Rule
+from jobscribe.errors import UserError
+from jobscribe.record.levels import LEVELS
+
+MAX_SIZE = "1Pi"
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+
+def _matches(pattern: str, *, cause: str, fix: str) -> Rule:
+    return Rule(
+        cel=f"self.matches('^({pattern})$')", holds=re.compile(pattern).fullmatch, cause=cause, fix=fix
+    )
+
+
+JobName = Annotated[
+    str,
+    Rule(
+        cel=f"size(self) <= {names.MAX_JOB_NAME}",
+        holds=lambda name: len(name) <= names.MAX_JOB_NAME,
+        cause="is too long for the names of the job's StatefulSets and pods",
+        fix=f"Keep to {names.MAX_JOB_NAME} characters.",
+    ),
+    _matches(
+        "[a-z]([-a-z0-9]*[a-z0-9])?",
+        cause="must be a DNS label, since it names the job's Service",
+        fix="Use lower-case letters, digits and '-'. Start with a letter, and end with a letter or digit.",
+    ),
+    Rule(
+        cel=f"!self.startsWith('{names.ARCHIVE_PREFIX}')",
+        holds=lambda name: not name.startswith(names.ARCHIVE_PREFIX),
+        cause=f"cannot start with {names.ARCHIVE_PREFIX}, as the archive's own objects do",
+        fix="Choose another name.",
+    ),
+]
+
+GroupName = Annotated[
+    str,
+    Field(max_length=63),
+    _matches(
+        "[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?",
+        cause="must be fit for a label's value",
+        fix="Use letters and digits, with '-', '_' or '.' between them.",
+    ),
+]
+
+ObjectName = Annotated[
+    str,
+    Field(max_length=253),
+    _matches(
+        f"{_LABEL}([.]{_LABEL})*",
+        cause="must be the name of an object in the job's namespace",
+        fix="Use lower-case letters and digits, with '-' or '.' between them.",
+    ),
+]
+
+LevelName = Annotated[
+    str,
+    Field(max_length=32),
+    Rule(
+        cel=f"self.upperAscii() in {list(LEVELS)}",
+        holds=lambda name: name.isascii() and name.upper() in LEVELS,
+        cause="must be a level",
+        fix=f"Choose from {', '.join(LEVELS)}.",
+    ),
+]
+
+
+def _parsed_by(parse: Callable[[Any], object], what: str) -> Callable[[Any], bool]:
+    def holds(value: Any) -> bool:
+        try:
+            parse(value)
+        except UserError as error:
+            raise Refusal(f"must be {what}, not {show(value)}", error.fix) from None
+        return True
+
+    return holds
+
+
+def _int_or_string(title: str) -> GetPydanticSchema:
+    # The rule that follows checks the type too. A union would give one error for each member.
+    return GetPydanticSchema(
+        lambda _source, _handler: core_schema.any_schema(),
+        lambda _schema, _handler: {"x-kubernetes-int-or-string": True, "shownAs": title},
+    )
+
+
+def _cel_is_size(value: str) -> str:
+    return f"string({value}).matches('^{quantities.SIZE_PATTERN}$')"
+
+
+def size_from(least: str) -> Rule:
+    low, high = quantities.parse_size(least), quantities.parse_size(MAX_SIZE)
+    return Rule(
+        cel=f"!{_cel_is_size('self')} || !(quantity(string(self)).isLessThan(quantity('{least}'))"
+        f" || quantity(string(self)).isGreaterThan(quantity('{MAX_SIZE}')))",
+        holds=lambda size: low <= quantities.parse_size(size) <= high,
+        cause="is out of range",
+        fix=f"Choose a size from {least} to {MAX_SIZE}.",
+    )
+
+
+Size = Annotated[
+    str | int,
+    _int_or_string("size"),
+    Rule(
+        cel=_cel_is_size("self"),
+        holds=_parsed_by(quantities.parse_size, "a size"),
+        cause="must be a size",
+        fix=quantities.SIZE_FIX,
+    ),
+]
+
+Duration = Annotated[
+    str | int,
+    _int_or_string("duration"),
+    Rule(
+        cel=f"string(self).matches('^({quantities.DURATION_PATTERN})$')",
+        holds=_parsed_by(quantities.parse_duration, "a duration"),
+        cause="must be a duration",
+        fix=quantities.DURATION_FIX,
+    ),
+]
+
+Timeout = Annotated[
+    Duration,
+    Rule(
+        cel="string(self).matches('[1-9]')",
+        holds=quantities.parse_duration,
+        cause="must be longer than 0",
+        fix="Leave it out to wait without limit.",
+    ),
+]

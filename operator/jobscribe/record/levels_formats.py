@@ -1,0 +1,153 @@
+"""Finds the level and the logger in a line. A line counts as a record only when its shape leaves no doubt."""
+
+import json
+import re
+from typing import NamedTuple
+
+# One scale for every library's names. Where they overlap it follows log4j's bridge to java.util.logging.
+LEVELS = {
+    "ALL": 0,
+    "FINEST": 3,
+    "FINER": 5,
+    "TRACE": 5,
+    "FINE": 10,
+    "DEBUG": 10,
+    "CONFIG": 15,
+    "INFO": 20,
+    "NOTICE": 25,
+    "WARN": 30,
+    "WARNING": 30,
+    "ERROR": 40,
+    "SEVERE": 40,
+    "CRITICAL": 50,
+    "FATAL": 50,
+    "PANIC": 50,
+    "OFF": 100,
+}
+HEAD = 512
+MAX_JSON = 1 << 16
+
+_PRINTED = {name.encode(): level for name, level in LEVELS.items() if name not in ("ALL", "OFF")}
+_GLOG = {b"I": LEVELS["INFO"], b"W": LEVELS["WARNING"], b"E": LEVELS["ERROR"], b"F": LEVELS["FATAL"]}
+_LEVEL_KEYS = ("level", "levelname", "severity", "log.level", "lvl", "loglevel", "log_level")
+_LOGGER_KEYS = ("logger", "logger_name", "loggerName", "log.logger", "name", "target")
+
+_PARTS = {
+    b"LEVEL": b"|".join(sorted(_PRINTED, key=len, reverse=True)),
+    b"NAME": rb"[A-Za-z_][\w$]*+(?:(?:\.|::|-)[\w$]++)*+",
+    b"DOTTED": rb"[A-Za-z_][\w$]*+(?:(?:\.|::)[\w$]++)++",
+    # A date, a time, or both, with any zone.
+    b"TIME": rb"""(?:[A-Z][a-z]{2}\ ++(?:[A-Z][a-z]{2}\ ++)?\d\d?,?\ (?:\d{4}\ )?)?
+        \d{1,4}[-/:](?:\d\d?|[A-Z][a-z]{2})[-/:\ ]\d[-+\d/:.,TZ]*+(?:\ \d[-+\d:.,Z]*+)?
+        (?:\ [AP]M)?(?:\ (?:[-+]\d{4}|UTC|GMT))?""",
+    # A thread, a process, a source line or a time, in brackets.
+    b"BOXED": rb"\[(?:[^\[\]]|\[[^\]]*+\])*+\]|\{[^}]*+\}|\([^)]*+\)",
+    b"PAIR": rb"""[\w.@-]++=(?:"(?:[^"\\]|\\.)*+"|[^\s"]*+)\ ++""",
+}
+
+
+def _compile(pattern: bytes) -> re.Pattern[bytes]:
+    return re.compile(re.sub(rb"%([A-Z]+)", lambda part: b"(?:%s)" % _PARTS[part[1]], pattern), re.VERBOSE)
+
+
+_RECORD = _compile(
+    rb"""
+    # glog and klog
+    (?P<glog>[IWEF])\d{4}(?:\d{4})?\ \d\d:\d\d:\d\d[.\d]*+\ ++\w++\ (?P<file>[^\s:]++):\d++\]
+    # logfmt
+    | %PAIR*?(?:level|lvl|severity)="?(?P<logfmt>[A-Za-z]++)"?(?:\s|$)
+    # The level comes first. What follows must set it apart from the first word of a sentence.
+    | \ ?(?P<first>%LEVEL)
+      (?=:|\ ++[-|]\ |\ ++[\[(]|\ ++%TIME|\ ++%DOTTED:?\ |\ \ ++[^\s\d=])
+    # name - LEVEL - message
+    | (?P<dashed>%NAME)\ -\ (?P<second>%LEVEL)\ ++-\ 
+    # [time: LEVEL/process], as Celery prints, and [time LEVEL name]
+    | \[%TIME\ ++(?P<inside>%LEVEL)(?:/[^\]]*+|\ ++(?P<target>%NAME))?\ *+\]
+    # A time or a bracket opens the line. Then come fields, of which one may be the logger, and the level.
+    | (?:%TIME|(?:\d++\ ++)?(?=\[))[-\s|:]*+
+      (?:(?:\[(?P<boxed>%DOTTED)\]|%BOXED|\d++(?=\s)
+          |(?P<before>%DOTTED|root|__main__|%NAME(?=\ ++[-|]\ |:|\ \ |\ \[))
+         )[-\s|:]*+){0,6}?
+      (?:(?P<later>%LEVEL)(?=[\s:|]|$)|\[\ *+(?P<bracketed>(?i:%LEVEL))\ *+\])
+    """
+)
+# After the level: fields such as the thread, then the logger. Kafka's comes last, in parentheses.
+_LOGGER = _compile(
+    rb"""
+    :(?P<python>%NAME):
+    | [-\s|:]*+(?:(?:%TIME|\d++\ ---|%BOXED)[-\s|]*+){0,4}
+      (?:(?P<named>%NAME)(?=\ *+:|\ ++[-|]\ |\ ++\[)|(?P<dotted>%DOTTED)(?=\s))
+    | (?:[-\s|]*+%BOXED){0,3}?[-\s|]*+\[(?P<boxed>%DOTTED)\]
+    | .*\ \((?P<last>%DOTTED)\)\s*$
+    """
+)
+_LOGFMT_LOGGER = _compile(rb"""%PAIR*?(?:logger|component|module)="?([^\s"]++)""")
+# Newer JDKs put a narrow no-break space before PM, which comes out as "?" under the C locale.
+_JUL_HEADER = _compile(
+    rb"""[^\s\d]{3,12}\ \d\d?,\ \d{4}\ \d\d?:\d\d:\d\d(?:\ |\?|\xe2\x80\xaf)[AaPp][Mm]
+    \ (%NAME)(?:\ [\w$<>]++)?\s*$"""
+)
+_JUL_SECOND_LINE = re.compile(rb"(?:FINEST|FINER|FINE|CONFIG|INFO|WARNING|SEVERE): ")
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
+
+
+class Record(NamedTuple):
+    level: int
+    # Empty when the line names none.
+    logger: bytes
+
+
+def head_of(line: bytes) -> bytes:
+    head = line[:HEAD]
+    return _COLOUR.sub(b"", head) if b"\x1b" in head else head
+
+
+def jul_header(head: bytes) -> bytes | None:
+    """The class that the first of java.util.logging's two lines names."""
+    match = _JUL_HEADER.match(head)
+    return match[1] if match else None
+
+
+def may_follow_jul_header(head: bytes) -> bool:
+    return _JUL_SECOND_LINE.match(head) is not None
+
+
+def read_record(line: bytes, head: bytes, *, with_logger: bool) -> Record | None:
+    if head.startswith(b"{"):
+        return _json_record(line)
+    match = _RECORD.match(head)
+    if not match:
+        return None
+    if match["glog"]:
+        return Record(_GLOG[match["glog"]], match["file"])
+    name = match["later"] or match["first"] or match["bracketed"] or match["logfmt"]
+    level = _PRINTED.get((name or match["second"] or match["inside"]).upper())
+    if level is None:
+        return None
+    return Record(level, _logger(match, head) if with_logger else b"")
+
+
+def _logger(record: re.Match[bytes], head: bytes) -> bytes:
+    if known := record["before"] or record["boxed"] or record["dashed"] or record["target"]:
+        return known
+    match = _LOGFMT_LOGGER.match(head) if record["logfmt"] else _LOGGER.match(head, record.end())
+    return match[match.lastindex] if match and match.lastindex else b""
+
+
+def _json_record(line: bytes) -> Record | None:
+    # A real parse, since the level may come last, and a nested "level" is only data.
+    if len(line) > MAX_JSON:
+        return None
+    try:
+        fields = json.loads(line.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    level = _PRINTED.get(_first_text(fields, _LEVEL_KEYS).upper())
+    return None if level is None else Record(level, _first_text(fields, _LOGGER_KEYS))
+
+
+def _first_text(fields: dict[str, object], keys: tuple[str, ...]) -> bytes:
+    for key in keys:
+        if isinstance(value := fields.get(key), str):
+            return value[:HEAD].encode(errors="replace")
+    return b""
