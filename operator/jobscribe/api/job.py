@@ -105,7 +105,7 @@ class Logging(Section):
     The files keep every line."""
     properties_from: Annotated[ConfigMapKey, UNSUPPORTED["propertiesFrom"]] | None = None
     """Not supported by this version. Levels from a java.util.logging properties file in a ConfigMap."""
-    files: Annotated[list[str], UNSUPPORTED["files"]] = []
+    files: Annotated[list[str], UNSUPPORTED["files"]] = Field([])
     """Not supported by this version. Patterns for the program's own log files."""
 
     @property
@@ -140,7 +140,8 @@ class Spec(Section):
     ]
     """The groups of workers. Each becomes one StatefulSet."""
     backoff_limit: int = Field(3, ge=0, le=_INT32)
-    """Failures allowed for each worker, or for the whole job under `restartScope: Job`. One more fails the job."""
+    """Failures allowed for each worker, or for the whole job under `restartScope: Job`. One more fails
+    the job."""
     # The CRD gets no default from a factory, which leaves mpi free to choose another.
     restart_scope: Literal["Worker", "Job"] = Field(default_factory=lambda: "Worker")
     """Who runs again after a failure: that worker, or everyone. Unset means Worker."""
@@ -153,7 +154,8 @@ class Spec(Section):
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=_INT32)] | None = None
     """Delete the job this long after it has ended. The logs stay."""
     start_timeout: Timeout | None = None
-    """Fail the job, and give its pods back, unless every worker has started this long after `status.startTime`."""
+    """Fail the job, and give its pods back, unless every worker has started this long after
+    `status.startTime`."""
     logging: Logging = Logging()
     """Where and how the output is kept."""
 
@@ -187,8 +189,8 @@ _SPOOL_FOR_EACH_WORKER = Rule(
 class Metadata(OpenSection):
     name: JobName
     namespace: SkipJsonSchema[str | None] = None
-    labels: SkipJsonSchema[dict[str, str]] = {}
-    annotations: SkipJsonSchema[dict[str, str]] = {}
+    labels: SkipJsonSchema[dict[str, str]] = Field({})
+    annotations: SkipJsonSchema[dict[str, str]] = Field({})
 
 
 class Job(Section):

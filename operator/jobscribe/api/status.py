@@ -1,4 +1,4 @@
-"""A job's status, as the CRD and the reference describe it. The controller writes plain dicts of this shape."""
+"""A job's status, for the CRD and the reference. The controller writes plain dicts of this shape."""
 
 from typing import Annotated, Literal
 
@@ -62,7 +62,7 @@ class Status(Section):
     path: str | None = None
     """The run's folder on that claim."""
     start_time: Time | None = None
-    """When the job started or was last resumed. `startTimeout` and `activeDeadlineSeconds` count from here."""
+    """When the job started or was last resumed. `startTimeout` and `activeDeadlineSeconds` count from it."""
     completion_time: Time | None = None
     """When the job ended."""
     observed_generation: int | None = None

@@ -1,4 +1,4 @@
-"""The rules for a pod template. It stays a plain dict: these models only check the parts that jobscribe reads.
+"""The rules for a pod template. It stays a plain dict: these models only check what jobscribe reads.
 
 Fields marked SkipJsonSchema are opaque to the CRD, so their rules are checked by the operator and the CLI.
 """
@@ -8,11 +8,11 @@ import posixpath
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, GetCoreSchemaHandler, GetPydanticSchema, model_validator
+from pydantic import ConfigDict, Field, GetCoreSchemaHandler, GetPydanticSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import CoreSchema, core_schema
 
-from jobscribe.api import names
+from jobscribe.api import names, pod_fields
 from jobscribe.api.schema import FieldPath, OpenSection, Refusal, Rule, likely_name
 from jobscribe.errors import UserError
 
@@ -28,6 +28,10 @@ ContainerName = Annotated[
         fix="Rename the container.",
     ),
 ]
+
+
+def _with_opaque(fields: tuple[str, ...]) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"opaqueFields": list(fields)})
 
 
 class Variable(OpenSection):
@@ -80,22 +84,26 @@ class Volume(OpenSection):
 
 
 class Container(OpenSection):
+    model_config = _with_opaque(pod_fields.CONTAINER)
+
     name: ContainerName
     """The container's name."""
     image: str = Field("", json_schema_extra={"requiredInCluster": True})
     """The image. It needs no shell, libc or Python. A local run ignores it."""
-    command: list[str] = []
-    """The program and its arguments. The worker container must have it: the image's entrypoint is not used."""
+    command: list[str] = Field([])
+    """The program to run. Required on the worker container: the image's entrypoint is not used."""
     tty: bool = False
     """Refused on the worker container."""
-    args: SkipJsonSchema[list[str]] = []
+    args: SkipJsonSchema[list[str]] = Field([])
     working_dir: SkipJsonSchema[str] = ""
-    env: SkipJsonSchema[list[Variable]] = []
-    ports: SkipJsonSchema[list[Port]] = []
-    volume_mounts: SkipJsonSchema[list[Mount]] = []
+    env: SkipJsonSchema[list[Variable]] = Field([])
+    ports: SkipJsonSchema[list[Port]] = Field([])
+    volume_mounts: SkipJsonSchema[list[Mount]] = Field([])
 
 
 class PodSpec(OpenSection):
+    model_config = _with_opaque(pod_fields.POD_SPEC)
+
     containers: list[Container] = Field(min_length=1, max_length=MAX_CONTAINERS)
     """The pod's containers."""
     restart_policy: Literal["Always", "Never", "OnFailure"] | None = None
@@ -113,8 +121,8 @@ class PodSpec(OpenSection):
         | None
     ) = None
     """Refused: use the job's own `activeDeadlineSeconds`."""
-    init_containers: SkipJsonSchema[list[Container]] = []
-    volumes: SkipJsonSchema[list[Volume]] = []
+    init_containers: SkipJsonSchema[list[Container]] = Field([])
+    volumes: SkipJsonSchema[list[Volume]] = Field([])
     termination_grace_period_seconds: SkipJsonSchema[Annotated[int, Field(ge=0)]] = 30
 
     def each_container(self) -> Iterator[tuple[FieldPath, Container]]:
@@ -134,9 +142,11 @@ class PodSpec(OpenSection):
 
 
 class PodMetadata(OpenSection):
-    labels: dict[str, str] = {}
+    model_config = _with_opaque(pod_fields.METADATA)
+
+    labels: dict[str, str] = Field({})
     """Labels for the pods."""
-    annotations: dict[str, str] = {}
+    annotations: dict[str, str] = Field({})
     """Annotations for the pods."""
 
 

@@ -97,7 +97,7 @@ class LevelFilter(Generic[T]):
         return self._release(_After.HIDDEN_RECORD)
 
     def flush(self) -> list[T]:
-        """Gives up the held lines as shown. Call it at the stream's end, or when a followed one goes quiet."""
+        """Gives up the held lines as shown. Call it when the stream ends or goes quiet."""
         if not self._held:
             return []
         # What belongs to a line that is now shown must be shown too.
@@ -140,7 +140,7 @@ class LevelFilter(Generic[T]):
                 return _After.GO_FRAME
             case _After.JAVA_FRAME | _After.GO_FRAME if not head.strip():
                 return self._after
-            # An uncaught exception's traceback starts at the top of the program. A logged one starts at its try.
+            # An uncaught exception's traceback starts at the program's top. A logged one starts at its try.
             case _After.PYTHON_START if head.startswith(b"  File ") and not _PYTHON_TOP_FRAME.match(head):
                 return _After.PYTHON_FRAME
             case _After.PYTHON_FRAME:

@@ -60,7 +60,7 @@ _RECORD = _compile(
     | \ ?(?P<first>%LEVEL)
       (?=:|\ ++[-|]\ |\ ++[\[(]|\ ++%TIME|\ ++%DOTTED:?\ |\ \ ++[^\s\d=])
     # name - LEVEL - message
-    | (?P<dashed>%NAME)\ -\ (?P<second>%LEVEL)\ ++-\ 
+    | (?P<dashed>%NAME)\ -\ (?P<second>%LEVEL)\ ++-[ ]
     # [time: LEVEL/process], as Celery prints, and [time LEVEL name]
     | \[%TIME\ ++(?P<inside>%LEVEL)(?:/[^\]]*+|\ ++(?P<target>%NAME))?\ *+\]
     # A time or a bracket opens the line. Then come fields, of which one may be the logger, and the level.
