@@ -1,0 +1,38 @@
+# One image for the operator, the archive pod and the sidecar. BASE_IMAGE is a Debian with Python 3.11 or later.
+ARG BASE_IMAGE=docker.io/library/python:3.13-slim
+
+FROM ${BASE_IMAGE} AS compiler
+RUN apt-get update -qq \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends gcc libc6-dev >/dev/null
+
+FROM compiler AS build
+# The same path as in the result, since scripts name their interpreter by it.
+RUN python3 -m venv /opt/jobscribe && /opt/jobscribe/bin/pip install -q --no-cache-dir hatchling
+WORKDIR /src
+COPY pyproject.toml README.md ./
+COPY operator operator
+# The tap runs in the user's image, which may have no libc.
+RUN /opt/jobscribe/bin/pip install -q --no-cache-dir --no-deps --no-build-isolation --no-compile --root /out . \
+ && /opt/jobscribe/bin/python -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /out \
+ && install -D /out/opt/jobscribe/lib/python3*/site-packages/jobscribe/spool/jobscribe-tap /out/usr/local/bin/jobscribe-tap \
+ && readelf --program-headers /out/usr/local/bin/jobscribe-tap >headers \
+ && if grep -q INTERP headers; then echo "The tap is not statically linked." >&2; exit 1; fi
+
+# Apart, so that only a change to the dependencies themselves installs them again.
+FROM ${BASE_IMAGE} AS requirements
+COPY pyproject.toml /
+RUN python3 -c 'import tomllib; print(*tomllib.load(open("/pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
+    >/requirements.txt
+
+FROM ${BASE_IMAGE}
+COPY --from=requirements /requirements.txt /opt/jobscribe/
+# The official images ship the standard library without byte code, and a read-only root cannot cache it.
+RUN python3 -m venv /opt/jobscribe \
+ && /opt/jobscribe/bin/pip install -q --no-cache-dir -r /opt/jobscribe/requirements.txt \
+ && python3 -m compileall -q -x '/(tests?|lib2to3|site-packages)/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')" \
+ && echo 'jobscribe:x:65532:65532::/nonexistent:/usr/sbin/nologin' >>/etc/passwd \
+ && echo 'jobscribe:x:65532:' >>/etc/group
+COPY --from=build /out/ /
+ENV PATH=/opt/jobscribe/bin:$PATH PYTHONUNBUFFERED=1
+USER 65532:65532
+CMD ["python", "-m", "jobscribe.controller"]

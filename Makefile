@@ -1,0 +1,87 @@
+# Every target sets up what it needs. docs/development.md describes them.
+PYTHON ?= python3
+# e2e tests side by side. They mostly wait, but the cluster shares the same cores.
+E2E_JOBS ?= 4
+# What `make e2e` passes to pytest.
+T ?= tests/e2e
+
+BIN := .venv/bin
+CLUSTER := tests/cluster/cluster
+VENV := .venv/.installed
+HELM := $(BIN)/helm
+PYTEST := $(BIN)/pytest
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.NOTPARALLEL:
+.PHONY: help demo test test-quick test-slow test-cluster lint format generate verify venv \
+	cluster-up cluster-deploy cluster-down e2e e2e-passes
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
+
+demo: $(VENV) ## Run the word count and show its files; with LOCAL=1, without a cluster
+	@LOCAL='$(LOCAL)' scripts/demo
+
+test: test-quick test-slow test-cluster ## Run every check and every test
+
+test-quick: lint verify ## Run the checks, and the tests that are quick and need no cluster
+	$(PYTEST) -n 2 -m 'not e2e and not slow'
+
+test-slow: $(VENV)
+	$(PYTEST) -n 2 -m 'slow and not e2e'
+
+test-cluster: $(VENV) ## Run the e2e tests on a fresh cluster, and take it down
+	@if why=$$($(CLUSTER) check 2>&1); then \
+		scripts/with-cluster $(MAKE) --no-print-directory e2e-passes; \
+	else \
+		echo "The e2e tests did NOT run. $$why"; test -z "$$JOBSCRIBE_E2E_REQUIRED"; \
+	fi
+
+e2e-passes: $(VENV) ## Run the e2e tests on the cluster that JOBSCRIBE_E2E_* names
+	$(PYTEST) tests/e2e -m 'not disruptive' -n $(E2E_JOBS) --dist worksteal
+	$(PYTEST) tests/e2e -m disruptive
+
+lint: $(VENV) $(HELM) ## Run ruff, mypy, import-linter and helm lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(HELM) lint --strict helm/jobscribe
+
+format: $(VENV) ## Format the Python code
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+generate: $(VENV) $(HELM) ## Rewrite the generated files
+	$(BIN)/python scripts/generate_api.py
+	$(BIN)/python scripts/generate_install.py
+
+verify: $(VENV) $(HELM) ## Fail if a generated file is stale
+	$(BIN)/python scripts/generate_api.py --check
+	$(BIN)/python scripts/generate_install.py --check
+
+cluster-up: ## Start the test cluster, unless it is running
+	@$(CLUSTER) install
+	@$(CLUSTER) locked sh -c '$(CLUSTER) running || $(CLUSTER) up'
+
+cluster-deploy: $(VENV) cluster-up ## Build the image, load it, and install or upgrade the chart
+	@$(CLUSTER) locked scripts/deploy
+
+cluster-down: ## End the test cluster and delete its state
+	@$(CLUSTER) down
+
+e2e: $(VENV) ## Run T='PATH -k NAME' on the running test cluster
+	$(CLUSTER) exec $(PYTEST) $(T)
+
+venv: $(VENV) ## Set up .venv, and compile the tap
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Installing runs the build hook, which compiles the tap.
+$(VENV): pyproject.toml $(wildcard operator/tap/*.[ch] operator/tap/*.py) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+$(HELM): | $(BIN)/python
+	@scripts/find-helm

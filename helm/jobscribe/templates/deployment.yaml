@@ -1,0 +1,71 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "jobscribe.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "jobscribe.labels" . | nindent 4 }}
+spec:
+  # There is no leader election, so two operators must not overlap.
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels: {{- include "jobscribe.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "jobscribe.labels" . | nindent 8 }}
+      {{- with .Values.operator.annotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "jobscribe.name" . }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- range $field, $value := pick .Values.operator "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- if $value }}
+      {{ $field }}: {{ toJson $value }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: operator
+          image: {{ include "jobscribe.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [python, -m, jobscribe.controller]
+          env:
+            - name: JOBSCRIBE_SETTINGS
+              {{- /* Kubernetes would expand $(NAME) in a value, and turns $$ back into $. */}}
+              value: |- {{- include "jobscribe.settings" . | replace "$" "$$" | nindent 16 }}
+          ports:
+            - name: metrics
+              containerPort: 9457
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.operator.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {}

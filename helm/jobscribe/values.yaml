@@ -1,0 +1,73 @@
+# One image serves the operator, the archive pods and the sidecars. None is published: build and push your own.
+image:
+  repository: localhost/jobscribe
+  # Empty means the chart's appVersion.
+  tag: ""
+  # "sha256:…". It takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# As in a pod: [{name: my-registry}]. Each Secret must exist here and in every namespace that runs jobs.
+imagePullSecrets: []
+
+# Serve only the release's namespace, with a Role. Nothing cluster-scoped is made, not even the CRD.
+singleNamespace: false
+
+crd:
+  # The CRD is kept on uninstall.
+  install: true
+
+# Roles for people, added to the built-in admin, edit and view.
+userRoles:
+  create: true
+
+# The claim jobscribe-logs, which is made in each namespace on first use.
+storage:
+  # Empty means the cluster's default class.
+  className: ""
+  accessMode: ReadWriteOnce
+  size: 10Gi
+
+sidecar:
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {cpu: "1", memory: 128Mi}
+
+# The pod that mounts a claim and writes to it. There is one for each claim.
+archive:
+  # Set these three to null where the platform assigns IDs, as OpenShift does.
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  supplementalGroups: []
+  # Keep the logs in this folder of the volume.
+  subPath: ""
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {cpu: "2", memory: 512Mi}
+  priorityClassName: ""
+  annotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# How long a full spool holds a program, for jobs that do not set logging.maxStall.
+maxStall: 10m
+
+# How long a job's pod may be stuck on a lost node before it is force-deleted.
+nodeLostTimeout: 1m
+
+# jobscribe's own diagnostics.
+log:
+  level: info
+  format: text
+
+operator:
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  priorityClassName: ""
+  annotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
