@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from jobscribe.api import names
-from tests.e2e.harness.kubectl import TIMEOUT, Kubectl, Manifest, run
+from tests.e2e.harness.kubectl import TIMEOUT, Kubectl, Manifest, eventually, run
 from tests.e2e.harness.namespace import create_restricted
 from tests.e2e.harness.target import ROOT, Target
 
@@ -40,7 +40,21 @@ class Chart:
         self.wait_stopped()
 
     def wait_ready(self) -> None:
-        self.kubectl("rollout", "status", f"deployment/{RELEASE}", f"--timeout={TIMEOUT}s")
+        """Fails at once, with its log, if the operator keeps crashing."""
+
+        def rolled_out() -> bool:
+            if "successfully" in self.kubectl("rollout", "status", f"deployment/{RELEASE}", "--watch=false"):
+                return True
+            wanted = self.kubectl.get("deployment", RELEASE)["spec"]["template"]["spec"]["containers"][0]
+            for pod in self.kubectl.items("pods", OPERATOR):
+                running = pod["spec"]["containers"][0]
+                is_new = all(running[field] == wanted[field] for field in ("image", "env"))
+                if is_new and "CrashLoopBackOff" in json.dumps(pod["status"]):
+                    log = self.kubectl("logs", pod["metadata"]["name"], "--tail=40")
+                    raise AssertionError(f"The operator keeps crashing:\n{log}")
+            return False
+
+        eventually(rolled_out, "the operator to be ready")
 
     def wait_stopped(self) -> None:
         self.kubectl("wait", "--for=delete", "pod", "-l", OPERATOR, f"--timeout={TIMEOUT}s")

@@ -1,0 +1,35 @@
+"""Who may do what, as the API server sees it."""
+
+import pytest
+
+from tests.e2e.harness import Chart, Kubectl, Namespace
+
+READ = {"get", "list", "watch"}
+WRITE = {"create", "update", "patch", "delete"}
+
+
+def may(kubectl: Kubectl, user: str, *request: str) -> bool:
+    answer = kubectl.run("auth", "can-i", f"--as={user}", *request, check=False)
+    assert answer.stdout.startswith((b"yes", b"no")), answer.stderr
+    return answer.returncode == 0
+
+
+@pytest.mark.parametrize(("role", "verbs"), [("admin", READ | WRITE), ("edit", READ | WRITE), ("view", READ)])
+def test_built_in_roles_cover_jobs(namespace: Namespace, role: str, verbs: set[str]) -> None:
+    kubectl = namespace.kubectl
+    kubectl("create", "rolebinding", "ada", f"--clusterrole={role}", "--user=ada")
+
+    assert {verb for verb in READ | WRITE if may(kubectl, "ada", verb, "distributedjobs")} == verbs
+    assert not may(kubectl, "ada", "patch", "distributedjobs", "--subresource=status")
+
+
+def test_operator_reads_no_secret_but_its_own_and_deletes_no_claim(
+    namespace: Namespace, chart: Chart
+) -> None:
+    operator = f"system:serviceaccount:{chart.namespace}:jobscribe"
+
+    assert may(namespace.kubectl, operator, "get", "secret/jobscribe-archive-key")
+    assert not may(namespace.kubectl, operator, "get", "secret/other")
+    assert not may(namespace.kubectl, operator, "list", "secrets")
+    assert not may(namespace.kubectl, operator, "delete", "persistentvolumeclaims")
+    assert not may(namespace.kubectl, operator, "create", "pods", "--subresource=exec")

@@ -1,0 +1,133 @@
+"""What the chart renders. tests/e2e/test_install.py installs it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import pytest
+import yaml
+
+from jobscribe import __version__
+from jobscribe.api import names
+from jobscribe.controller.settings import Settings
+
+CHART = Path(__file__).parents[2] / "helm/jobscribe"
+
+
+def template(**values: Any) -> subprocess.CompletedProcess[str]:
+    helm = shutil.which("helm", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    assert helm, "These tests need helm. `make lint` fetches it."
+    command = [helm, "template", "jobscribe", str(CHART), "-n", "team", "--kube-version", "1.34.0", "-f", "-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def render(**values: Any) -> list[dict[str, Any]]:
+    done = template(**values)
+    assert done.returncode == 0, done.stderr
+    return [each for each in yaml.safe_load_all(done.stdout) if each]
+
+
+def operator_pod(**values: Any) -> dict[str, Any]:
+    (deployment,) = (each for each in render(**values) if each["kind"] == "Deployment")
+    pod: dict[str, Any] = deployment["spec"]["template"]["spec"]
+    return pod
+
+
+def settings(**values: Any) -> Settings:
+    (variable,) = operator_pod(**values)["containers"][0]["env"]
+    return Settings.model_validate_json(variable["value"].replace("$$", "$"))
+
+
+def test_chart_has_the_packages_version() -> None:
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+
+    assert (chart["version"], chart["appVersion"]) == (__version__, __version__)
+
+
+def test_default_values_set_every_setting() -> None:
+    found = settings()
+
+    assert (found.image, found.operator_namespace) == (f"localhost/jobscribe:{__version__}", "team")
+    for section in (found, found.storage, found.sidecar, found.archive, found.log):
+        assert section.model_fields_set == set(type(section).model_fields)
+
+
+@pytest.mark.parametrize(
+    ("image", "reference"),
+    [
+        ({"repository": "example.com:5000/js", "tag": "v2"}, "example.com:5000/js:v2"),
+        ({"tag": 20250101}, "localhost/jobscribe:20250101"),
+        ({"tag": "v2", "digest": "sha256:" + "a" * 64}, "localhost/jobscribe@sha256:" + "a" * 64),
+    ],
+)
+def test_operator_runs_the_image_that_it_injects(image: dict[str, Any], reference: str) -> None:
+    assert operator_pod(image=image)["containers"][0]["image"] == reference
+    assert settings(image=image).image == reference
+
+
+def test_archive_ids_can_be_left_to_the_platform() -> None:
+    archive = settings(archive={"runAsUser": None, "runAsGroup": None, "fsGroup": 1000660000}).archive
+
+    assert (archive.run_as_user, archive.run_as_group, archive.fs_group) == (None, None, 1000660000)
+
+
+def test_max_stall_may_be_a_bare_zero() -> None:
+    assert settings(maxStall=0).max_stall == "0"
+
+
+def test_operator_placement_reaches_its_pod() -> None:
+    placement = {
+        "nodeSelector": {"pool": "infra"},
+        "tolerations": [{"operator": "Exists"}],
+        "priorityClassName": "high",
+    }
+
+    assert operator_pod(operator=placement).items() >= placement.items()
+
+
+def test_crd_is_kept_and_can_be_left_out() -> None:
+    (crd,) = (each for each in render() if each["kind"] == "CustomResourceDefinition")
+
+    assert crd["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+    assert crd["spec"] == yaml.safe_load((CHART / "files/crd.yaml").read_text())["spec"]
+    assert "CustomResourceDefinition" not in {each["kind"] for each in render(crd={"install": False})}
+
+
+def test_single_namespace_mode_renders_nothing_cluster_scoped() -> None:
+    objects = render(singleNamespace=True)
+
+    assert {each["kind"] for each in objects} == {"ServiceAccount", "Role", "RoleBinding", "Deployment"}
+    assert {each["metadata"]["namespace"] for each in objects} == {"team"}
+    assert not any("nodes" in rule["resources"] for each in objects for rule in each.get("rules", []))
+
+
+def test_operator_can_read_only_the_archive_key() -> None:
+    rules = [rule for each in render() for rule in each.get("rules", []) if "secrets" in rule["resources"]]
+
+    assert [(rule["verbs"], rule.get("resourceNames")) for rule in rules] == [
+        (["create"], None),
+        (["get"], [names.ARCHIVE_KEY_SECRET]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"storage": {"size": "10GB"}}, "size"),
+        ({"storage": {"clasName": "fast"}}, "clasName"),
+        ({"storage": {"accessMode": "ReadOnlyMany"}}, "accessMode"),
+        ({"image": {"repository": "example.com/js:v2"}}, "repository"),
+        ({"image": {"digest": "abc"}}, "digest"),
+        ({"imagePullSecrets": ["bare-name"]}, "imagePullSecrets"),
+        ({"nodeLostTimeout": "60"}, "nodeLostTimeout"),
+    ],
+)
+def test_schema_refuses_bad_values(values: dict[str, Any], named: str) -> None:
+    done = template(**values)
+
+    assert done.returncode != 0
+    assert named in done.stderr
