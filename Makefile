@@ -14,7 +14,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .NOTPARALLEL:
 .PHONY: help demo test test-quick test-slow test-cluster lint format generate verify venv \
-	cluster-up cluster-deploy cluster-down e2e e2e-passes
+	cluster-up cluster-deploy cluster-down e2e e2e-install e2e-passes
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -32,12 +32,15 @@ test-slow: $(VENV)
 
 test-cluster: $(VENV) ## Run the e2e tests on a fresh cluster, and take it down
 	@if why=$$($(CLUSTER) check 2>&1); then \
-		scripts/with-cluster $(MAKE) --no-print-directory e2e-passes; \
+		scripts/with-cluster $(MAKE) --no-print-directory --old-file=$(VENV) e2e-passes; \
 	else \
 		echo "The e2e tests did NOT run. $$why"; test -z "$$JOBSCRIBE_E2E_REQUIRED"; \
 	fi
 
-e2e-passes: $(VENV) ## Run the e2e tests on the cluster that JOBSCRIBE_E2E_* names
+e2e-install: $(VENV) $(HELM) ## Install the chart on the cluster that JOBSCRIBE_E2E_* names
+	$(BIN)/python -m tests.e2e.harness
+
+e2e-passes: $(VENV) ## Run the e2e tests on that cluster
 	$(PYTEST) tests/e2e -m 'not disruptive' -n $(E2E_JOBS) --dist worksteal
 	$(PYTEST) tests/e2e -m disruptive
 

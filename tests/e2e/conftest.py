@@ -34,9 +34,7 @@ def chart(target: Target) -> Chart:
     """The cluster-wide release."""
     release = Chart(target)
     if not release.is_installed():
-        pytest.fail(
-            "The chart is not installed. Run `make cluster-deploy`, or `python -m tests.e2e.harness`."
-        )
+        pytest.fail("The chart is not installed. Run `make cluster-deploy`, or `make e2e-install`.")
     return release
 
 
