@@ -30,3 +30,6 @@ class Block(NamedTuple):
     @property
     def end(self) -> int:
         return self.offset + self.length
+
+
+Piece = tuple[Block, bytes | memoryview]

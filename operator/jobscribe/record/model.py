@@ -44,7 +44,6 @@ class Attempt(Record):
     # Names the tap's start within its pod, so that asking twice for a permit gives the same attempt.
     start_id: str
     started: Time
-    round: int = 0
     ended: Time | None = None
     outcome: Outcome | None = None
     reason: str = ""
@@ -116,6 +115,9 @@ class Plan(Record):
     restart_together: bool = False
     max_file_size: int
     max_files: int = 0
+    flush_seconds: float = 300
+    # The longest grace period of any pod.
+    grace_seconds: float = 30
     # Logger name, or "root", to level. They apply when reading.
     levels: dict[str, str] = {}
 
@@ -142,6 +144,17 @@ class Verdict(Record):
     time: Time
 
 
+class Round(Record):
+    """Under restartScope Job, all workers start together, and each start is a round."""
+
+    number: int = 0
+    # Its pods are being removed, because one of its attempts did not succeed.
+    stopping: bool = False
+    # A pod was taken away from outside, so the round is no failure.
+    interrupted: bool = False
+    earlier_failures: int = 0
+
+
 class RunInfo(Record):
     format: int = FORMAT
     job: str
@@ -154,8 +167,8 @@ class RunInfo(Record):
     opened: Time
     plan: Plan
     suspended: bool = False
-    # Under restartScope Job, the round that may start.
-    round: int = 0
+    resumed: Time | None = None
+    round: Round = Round()
     verdict: Verdict | None = None
     # Set last of all: the pods are gone, and every attempt is sealed or abandoned.
     closed: Time | None = None

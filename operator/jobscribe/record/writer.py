@@ -61,6 +61,10 @@ class LogWriter:
             raise
         self._durable = dict(self._written)
 
+    @property
+    def failed(self) -> bool:
+        return self._failure is not None
+
     def position(self, attempt: int) -> Position:
         durable = self._durable
         out, err = (durable.get((attempt, stream), _Progress()) for stream in Stream)

@@ -1,0 +1,278 @@
+"""A run's ledger: who may start, how each attempt ended, and when the run is over.
+
+It does no I/O and reads no clock. The archive stores `info` and `take_changes()` before it answers anyone.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from jobscribe.api import outcome, verdict
+from jobscribe.api.steering import Counts, Kill, RunView, Steering
+from jobscribe.ending import Ending, How
+from jobscribe.record.layout import worker_title
+from jobscribe.record.model import Attempt, Outcome, Round, RunInfo, Verdict, from_ns
+from jobscribe.record.wording import first_few, sentence, shortfall_sentences
+from jobscribe.record.writer import Position
+from jobscribe.wire.handshake import Request
+
+# The kubelet's times have whole seconds, and it sees a death a moment after the sidecar does.
+_KILL_MATCH = timedelta(seconds=2)
+
+
+@dataclass(frozen=True)
+class Wait:
+    what: str
+
+
+@dataclass(frozen=True)
+class Refusal:
+    message: str
+
+
+class Ledger:
+    def __init__(self, info: RunInfo, attempts: Iterable[Attempt] = ()) -> None:
+        self.info = info
+        self._history: dict[int, list[Attempt]] = {worker: [] for worker in info.plan.members}
+        self._changes: dict[tuple[int, int], Attempt] = {}
+        self._disruptions: dict[str, str] = {}
+        for attempt in attempts:
+            self._history[attempt.worker].append(attempt)
+        # A crash may have come between storing an outcome and storing the verdict that follows from it.
+        for attempts_of_worker in self._history.values():
+            if attempts_of_worker and (last := attempts_of_worker[-1]).ended:
+                self._reach_verdict(last.worker, last.ended)
+
+    def attempts(self) -> Iterator[Attempt]:
+        return (attempt for attempts in self._history.values() for attempt in attempts)
+
+    def attempt(self, worker: int, number: int) -> Attempt:
+        return next(attempt for attempt in reversed(self._history[worker]) if attempt.attempt == number)
+
+    def awaited(self) -> list[Attempt]:
+        return [
+            attempts[-1] for attempts in self._history.values() if attempts and attempts[-1].outcome is None
+        ]
+
+    def take_changes(self) -> list[Attempt]:
+        changes, self._changes = self._changes, {}
+        return list(changes.values())
+
+    def request(self, request: Request, now: datetime) -> Attempt | Wait | Refusal:
+        if request.worker not in self._history:
+            return Refusal(f"The job has no {worker_title(request.worker)}.")
+        attempts = self._history[request.worker]
+        for attempt in attempts:
+            if (attempt.pod_uid, attempt.start_id) == (request.pod_uid, request.start_id):
+                return attempt
+        if not request.may_start:
+            return Refusal("This start has no attempt in the ledger.")
+        if (
+            attempts
+            and attempts[-1].pod_uid != request.pod_uid
+            and any(attempt.pod_uid == request.pod_uid for attempt in attempts)
+        ):
+            return Refusal("Another pod has taken this one's place.")
+        if attempts and attempts[-1].outcome is None:
+            same_pod = attempts[-1].pod_uid == request.pod_uid
+            self._abandon(attempts[-1], outcome.POD_RESTARTED if same_pod else outcome.POD_LOST, now)
+        return self._objection(attempts) or self._start(request, now)
+
+    def seal(self, worker: int, number: int, ending: Ending, position: Position, now: datetime) -> None:
+        attempt = self.attempt(worker, number)
+        if attempt.sealed:
+            return
+        # Another attempt may already run in an abandoned one's place, so its outcome stands.
+        if attempt.outcome is None:
+            result, reason = outcome.judge(ending, self.info)
+            attempt = attempt.model_copy(update={"outcome": result, "reason": reason})
+        self._update(
+            attempt,
+            sealed=True,
+            ended=from_ns(ending.time_ns),
+            exit_code=ending.exit_code,
+            signal=ending.signal,
+            cpu_seconds=None if ending.cpu_us is None else ending.cpu_us / 1e6,
+            peak_memory_bytes=None if ending.peak_memory_kib is None else ending.peak_memory_kib * 1024,
+            stalled_seconds=ending.stalled_ns / 1e9,
+            tail_uncertain=ending.how is How.UNWITNESSED,
+        )
+        self.measure(worker, number, position)
+        self._explain_disruption(self.attempt(worker, number))
+        self._reach_verdict(worker, now)
+
+    def measure(self, worker: int, number: int, position: Position) -> None:
+        sizes = {
+            "stdout_bytes": position.stdout,
+            "stderr_bytes": position.stderr,
+            "dropped_bytes": position.lost,
+        }
+        self._update(self.attempt(worker, number), **sizes)
+
+    def steer(self, steering: Steering, now: datetime) -> None:
+        if steering.verdict:
+            self._decide(steering.verdict)
+        if steering.suspended not in (None, self.info.suspended) and not self.info.verdict:
+            self._change(suspended=steering.suspended, resumed=None if steering.suspended else now)
+        self._disruptions |= steering.disrupted_pods
+        gone = set(steering.gone_pods)
+        for attempt in list(self.attempts()):
+            if attempt.outcome is None and attempt.pod_uid in gone:
+                self._abandon(attempt, outcome.POD_LOST, now)
+            elif attempt.pod_uid in steering.disrupted_pods:
+                self._explain_disruption(attempt)
+        for kill in steering.kills:
+            self._explain_kill(kill)
+        current = self.info.round
+        if steering.stop_round == current.number and not current.stopping and self._round_broken():
+            self._change(
+                round=current.model_copy(update={"stopping": True, "interrupted": steering.round_interrupted})
+            )
+        elif steering.no_pods and current.stopping and not self.info.verdict and not self.awaited():
+            self._end_round(now)
+        self._close_if_due(steering, now)
+
+    def view(self) -> RunView:
+        info = self.info
+        states = Counter(self._state(self._history[worker]) for worker in range(info.plan.worker_count))
+        failures = len(verdict.failures_of(list(self.attempts())))
+        return RunView(
+            info=info,
+            counts=Counts(total=info.plan.worker_count, **states),
+            failures=info.round.earlier_failures if info.plan.restart_together else failures,
+            anyone_started=any(self._history.values()),
+            unstarted=[
+                worker for worker, attempts in self._history.items() if not self._has_started(attempts)
+            ],
+            awaited_pods={attempt.pod_uid: attempt.pod for attempt in self.awaited()},
+            round_broken=self._round_broken(),
+            shortfall=first_few(shortfall_sentences(self.attempts())),
+            closing_time=self._closing_time(no_pods=True) if info.verdict else None,
+        )
+
+    def _objection(self, attempts: list[Attempt]) -> Wait | Refusal | None:
+        info = self.info
+        last = attempts[-1] if attempts else None
+        story = f"{sentence(f'{worker_title(last.worker)} {last.ending}')} " if last else ""
+        if verdict.has_succeeded(attempts, info) and not self._round_broken():
+            return Refusal(f"{story}It has succeeded, and will not run again.")
+        if info.verdict:
+            return Refusal(f"{story}The job has ended: {info.verdict.result} ({info.verdict.reason}).")
+        if self._round_broken():
+            return Refusal(f"{story}All workers will start again together, in new pods.")
+        return Wait("the job to be resumed") if info.suspended else None
+
+    def _start(self, request: Request, now: datetime) -> Attempt:
+        attempts = self._history[request.worker]
+        following = attempts[-1].attempt + 1 if attempts else 0
+        attempt = Attempt(
+            worker=request.worker,
+            attempt=self.info.round.number if self.info.plan.restart_together else following,
+            pod=request.pod,
+            pod_uid=request.pod_uid,
+            node=request.node,
+            start_id=request.start_id,
+            started=now,
+        )
+        attempts.append(attempt)
+        self._changes[attempt.key] = attempt
+        return attempt
+
+    def _abandon(self, attempt: Attempt, reason: str, now: datetime) -> None:
+        reason = self._disruptions.get(attempt.pod_uid, reason)
+        self._update(attempt, outcome=Outcome.INTERRUPTED, reason=reason, ended=now, abandoned=True)
+
+    def _explain_disruption(self, attempt: Attempt) -> None:
+        reason = self._disruptions.get(attempt.pod_uid)
+        if reason and attempt.reason in (outcome.POD_DELETED, outcome.POD_LOST, outcome.ROUND_ENDED):
+            self._update(attempt, reason=reason)
+
+    def _explain_kill(self, kill: Kill) -> None:
+        near = [
+            (abs(attempt.ended - kill.finished), attempt)
+            for attempt in verdict.failures_of(self._history.get(kill.worker, []))
+            if attempt.pod_uid == kill.pod_uid and attempt.ended
+        ]
+        if near:
+            distance, attempt = min(near, key=lambda pair: pair[0])
+            if distance <= _KILL_MATCH and not attempt.reason:
+                self._update(attempt, reason=kill.reason)
+
+    def _reach_verdict(self, worker: int, now: datetime) -> None:
+        if self.info.verdict:
+            return
+        self._decide(verdict.success(self._history, self.info, now))
+        if not self.info.plan.restart_together:
+            self._decide(verdict.worker_failure(self._history[worker], self.info, now))
+
+    def _decide(self, reached: Verdict | None) -> None:
+        if reached and not self.info.verdict:
+            self._change(verdict=reached)
+
+    def _round(self) -> list[Attempt]:
+        if not self.info.plan.restart_together:
+            return []
+        latest = (attempts[-1] for attempts in self._history.values() if attempts)
+        return [attempt for attempt in latest if attempt.attempt == self.info.round.number]
+
+    def _round_broken(self) -> bool:
+        return any(attempt.outcome in (Outcome.FAILED, Outcome.INTERRUPTED) for attempt in self._round())
+
+    def _end_round(self, now: datetime) -> None:
+        current, attempts = self.info.round, self._round()
+        failures = verdict.failures_of(attempts)
+        interrupted = current.interrupted or any(
+            attempt.outcome is Outcome.INTERRUPTED
+            and attempt.reason not in (outcome.ROUND_ENDED, "NeverStarted")
+            for attempt in attempts
+        )
+        failed = bool(failures) and not interrupted
+        if failed:
+            self._decide(verdict.round_failure(failures, self.info, now))
+        number = current.number + (0 if self.info.verdict else 1)
+        self._change(round=Round(number=number, earlier_failures=current.earlier_failures + failed))
+
+    def _closing_time(self, *, no_pods: bool) -> datetime:
+        assert self.info.verdict
+        plan = self.info.plan
+        flush = timedelta(seconds=plan.flush_seconds)
+        latest = self.info.verdict.time + timedelta(seconds=plan.grace_seconds) + flush
+        if not no_pods or self.awaited():
+            return latest
+        # A pod that was deleted by force may still be running, and shipping.
+        hopes = [a.ended + flush for a in self.attempts() if not a.sealed and a.ended]
+        return min(latest, max(hopes, default=self.info.opened))
+
+    def _close_if_due(self, steering: Steering, now: datetime) -> None:
+        if not self.info.verdict or self.info.closed:
+            return
+        if steering.close_now or now >= self._closing_time(no_pods=steering.no_pods):
+            for attempt in self.awaited():
+                self._abandon(attempt, "JobEnded", now)
+            self._change(closed=now)
+
+    def _has_started(self, attempts: list[Attempt]) -> bool:
+        if not attempts or not self.info.resumed:
+            return bool(attempts)
+        return attempts[-1].started >= self.info.resumed or attempts[-1].outcome in (None, Outcome.SUCCEEDED)
+
+    def _state(self, attempts: list[Attempt]) -> str:
+        if attempts and attempts[-1].outcome is None:
+            return "running"
+        if verdict.has_succeeded(attempts, self.info):
+            return "succeeded"
+        if not self.info.verdict:
+            return "waiting"
+        return "failed" if attempts and attempts[-1].outcome is Outcome.FAILED else "stopped"
+
+    def _change(self, **fields: Any) -> None:
+        self.info = self.info.model_copy(update=fields)
+
+    def _update(self, attempt: Attempt, **fields: Any) -> None:
+        attempts = self._history[attempt.worker]
+        position = next(i for i, old in enumerate(attempts) if old.attempt == attempt.attempt)
+        updated = attempt.model_copy(update=fields)
+        if updated != attempts[position]:
+            attempts[position] = self._changes[attempt.key] = updated

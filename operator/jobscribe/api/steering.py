@@ -1,0 +1,63 @@
+"""What the operator, or the local runner, tells a run's ledger, and what it sees in return."""
+
+from jobscribe.record.model import Manifest, Record, RunInfo, Time, Verdict
+
+
+class Kill(Record):
+    """A container's end, where only the pod's status knows the reason."""
+
+    pod_uid: str
+    worker: int
+    reason: str
+    finished: Time
+
+
+class Steering(Record):
+    """Every field may be sent again and again with the same effect."""
+
+    job: str
+    run: str
+    # Makes the run, unless it exists.
+    info: RunInfo | None = None
+    manifest: Manifest = {}
+    suspended: bool | None = None
+    verdict: Verdict | None = None
+    # Pod UIDs, and for a disruption its reason.
+    gone_pods: list[str] = []
+    disrupted_pods: dict[str, str] = {}
+    kills: list[Kill] = []
+    stop_round: int | None = None
+    round_interrupted: bool = False
+    # No pod of the run is left. That ends a stopped round, and a run with a verdict.
+    no_pods: bool = False
+    # Close a run that has a verdict without waiting for what is missing.
+    close_now: bool = False
+
+
+class Counts(Record):
+    total: int
+    waiting: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    stopped: int = 0
+
+
+class RunView(Record):
+    info: RunInfo
+    counts: Counts
+    failures: int
+    anyone_started: bool
+    # Workers, and the master, that have not started since the run was made or resumed.
+    unstarted: list[int]
+    # UID to name, for the pods whose attempts are still awaited.
+    awaited_pods: dict[str, str]
+    round_broken: bool
+    # What is missing from the logs, in a sentence or two.
+    shortfall: str
+    # When the run will close even if bytes are missing.
+    closing_time: Time | None
+    # These come from the archive, and not from the ledger.
+    disconnected: list[int] = []
+    write_error: str = ""
+    nearly_full: bool = False

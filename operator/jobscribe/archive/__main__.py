@@ -1,0 +1,102 @@
+"""The archive pod's process."""
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import os
+import resource
+import signal
+import socket
+from functools import partial
+from pathlib import Path
+
+from jobscribe import logsetup
+from jobscribe.api import names
+from jobscribe.archive.mount import MountFault, take_volume
+from jobscribe.archive.reads import serving_reads
+from jobscribe.archive.retention import Retention
+from jobscribe.archive.server import MAX_SENDERS, Server
+from jobscribe.archive.threads import syncing
+from jobscribe.archive.volume import Volume
+from jobscribe.probes import serve_probes
+
+_RETRY_SECONDS = 1
+# A drain evicts a node's pods at about the same time, and this lets their sidecars say so.
+_DRAIN_NOTICE_SECONDS = 3
+_DRAIN_POLL_SECONDS = 0.1
+
+log = logging.getLogger("jobscribe.archive")
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m jobscribe.archive")
+    parser.add_argument("--volume", type=Path, required=True)
+    parser.add_argument("--key-file", type=Path, required=True)
+    parser.add_argument("--node", default="")
+    parser.add_argument("--host", default="", help="every address by default")
+    parser.add_argument("--port", type=int, default=names.WIRE_PORT)
+    parser.add_argument("--read-port", type=int, default=names.READ_PORT)
+    parser.add_argument("--metrics-port", type=int, default=names.METRICS_PORT)
+    return parser.parse_args()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    both = not host and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    return socket.create_server((host, port), family=family, dualstack_ipv6=both, backlog=MAX_SENDERS)
+
+
+async def _keep_volume(volume: Volume, server: Server, retention: Retention) -> None:
+    while True:
+        try:
+            await syncing(partial(take_volume, volume.path))
+            break
+        except MountFault as fault:
+            if server.fault != (fault.reason, str(fault)):
+                log.error("%s", fault)
+            server.fault = (fault.reason, str(fault))
+        await asyncio.sleep(_RETRY_SECONDS)
+    server.fault = None
+    log.info("Serving %s", volume.path)
+    await asyncio.gather(volume.watch_health(), retention.run())
+
+
+async def _drain(server: Server, node: str) -> None:
+    if server.has_senders_on(node):
+        await asyncio.sleep(_DRAIN_NOTICE_SECONDS)
+    while server.draining(node):
+        await asyncio.sleep(_DRAIN_POLL_SECONDS)
+
+
+async def main(arguments: argparse.Namespace) -> None:
+    stopped = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    volume = Volume(arguments.volume)
+    retention = Retention(volume.path, volume.release)
+    server = Server(volume, arguments.key_file.read_text().strip(), retention)
+    server.fault = ("ArchiveNotReady", "The archive pod is starting.")
+    async with (
+        server.serving(_listen(arguments.host, arguments.port)),
+        serving_reads(volume.path, arguments.read_port, retention),
+        asyncio.TaskGroup() as tasks,
+    ):
+        keeping = tasks.create_task(_keep_volume(volume, server, retention))
+        probes = await serve_probes(
+            arguments.metrics_port, host=arguments.host, ready=lambda: server.fault[1] if server.fault else ""
+        )
+        with contextlib.closing(probes):
+            await stopped.wait()
+            await _drain(server, arguments.node)
+        keeping.cancel()
+
+
+if __name__ == "__main__":
+    logsetup.configure()
+    # The logs are for people under any uid.
+    os.umask(0o022)
+    # Each sender takes a socket and a file.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 4 * MAX_SENDERS), most_files))
+    asyncio.run(main(_parse_arguments()))

@@ -1,0 +1,186 @@
+"""A sidecar's connection: one start's permit, its bytes and its seal."""
+
+import asyncio
+import base64
+import contextlib
+import os
+from collections.abc import Awaitable
+from functools import partial
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from jobscribe.api.ledger import Refusal, Wait
+from jobscribe.archive import metrics
+from jobscribe.archive.pace import Pace
+from jobscribe.archive.run import OpenRun
+from jobscribe.archive.threads import syncing, writing
+from jobscribe.ending import Ending
+from jobscribe.record.layout import RunPaths, index_numbers, log_name
+from jobscribe.record.model import Attempt, now
+from jobscribe.record.writer import LogWriter
+from jobscribe.wire import data
+from jobscribe.wire.channel import Channel, Kind, WireError, parse_message
+from jobscribe.wire.handshake import Request
+
+_ENDING = TypeAdapter(Ending)
+_TAIL_BYTES = 8192
+_TAIL_LINES = 20
+
+_T = TypeVar("_T")
+
+
+class Intake:
+    def __init__(self, channel: Channel, run: OpenRun, request: Request, pace: Pace) -> None:
+        self._channel, self._run, self.request, self._pace = channel, run, request, pace
+        self.leaving = False
+        self._uncommitted = asyncio.Event()
+        self._urgent = asyncio.Event()
+        self._finished = asyncio.Event()
+
+    async def serve(self, *, after: "Intake | None") -> None:
+        """`after` is a connection that the sidecar has given up on, but that still looks open from here."""
+        try:
+            if after:
+                after._channel.hang_up()
+                await after._finished.wait()
+            await self._serve()
+        finally:
+            self._finished.set()
+
+    async def _serve(self) -> None:
+        run, worker = self._run, self.request.worker
+        earlier = [attempt for attempt in run.ledger.awaited() if attempt.worker == worker]
+        answer = run.ledger.request(self.request, now())
+        if earlier and earlier != [answer]:
+            await run.measure(worker, earlier[0].attempt)
+        await run.store()
+        if isinstance(answer, Wait):
+            await self._channel.send(Kind.WAIT, message=answer.what)
+        elif isinstance(answer, Refusal):
+            tail = await syncing(partial(_last_lines, run.paths, worker))
+            await self._channel.send(
+                Kind.REFUSED, message=answer.message, tail=base64.b64encode(tail).decode()
+            )
+        else:
+            run.note_connection(answer, connected=True)
+            try:
+                async with contextlib.AsyncExitStack() as stack:
+                    opening = stack.enter_async_context(run.log(worker).opened())
+                    await self._take_attempt(answer, await self._on_volume(opening))
+            finally:
+                run.note_connection(answer, connected=False)
+
+    async def _take_attempt(self, attempt: Attempt, writer: LogWriter) -> None:
+        number = attempt.attempt
+        # An earlier connection may have left bytes that are written but not yet synced.
+        await self._on_volume(syncing(writer.commit))
+        await self._channel.send(Kind.WELCOME, attempt=number, **self._ack(writer, number))
+        stopping = asyncio.Event()
+        committer = asyncio.create_task(self._keep_committing(writer, number, stopping))
+        try:
+            ending = await self._receive(writer, attempt)
+        finally:
+            # Asked to stop, never cancelled: it may be in the middle of storing the ledger.
+            for event in (stopping, self._uncommitted, self._urgent):
+                event.set()
+            await committer
+        self._run.ledger.seal(attempt.worker, number, ending, writer.position(number), now())
+        await self._run.store()
+        await self._channel.send(Kind.SEALED)
+
+    async def _receive(self, writer: LogWriter, attempt: Attempt) -> Ending:
+        while True:
+            kind, length = await self._channel.receive_header(data.MAX_DATA_FRAME)
+            async with self._pace.room_for(length):
+                frame = await self._pace.in_time(self._channel.receive_exactly(length))
+                if kind is Kind.DATA and not attempt.sealed:
+                    await self._append(writer, attempt.attempt, frame)
+                elif kind is Kind.LEAVING:
+                    self.leaving = True
+                elif kind is Kind.END:
+                    return _parse_ending(parse_message(kind, frame))
+                else:
+                    raise WireError(f"a {kind.name} frame was not expected")
+            del frame
+
+    async def _append(self, writer: LogWriter, number: int, frame: bytearray) -> None:
+        urgent, blocks, start = data.decode(frame)
+        await self._on_volume(writing(partial(writer.append, number, blocks, frame, start)))
+        metrics.WRITTEN.inc(len(frame) - start)
+        if lost := sum(block.length for block in blocks if block.lost):
+            metrics.DROPPED.inc(lost)
+        self._uncommitted.set()
+        if urgent:
+            self._urgent.set()
+
+    async def _keep_committing(self, writer: LogWriter, number: int, stopping: asyncio.Event) -> None:
+        """Ends with a last commit, so that what arrived is kept even if the sidecar never returns."""
+        try:
+            while True:
+                await self._uncommitted.wait()
+                self._uncommitted.clear()
+                self._urgent.clear()
+                last = stopping.is_set()
+                await self._commit(writer, number)
+                if last:
+                    return
+                # A dead connection is the receiver's to report.
+                with contextlib.suppress(OSError):
+                    await self._channel.send(Kind.ACK, **self._ack(writer, number))
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(self._pace.commit_seconds):
+                        await self._urgent.wait()
+        except OSError:
+            self._channel.stop_receiving()
+            raise
+
+    async def _commit(self, writer: LogWriter, number: int) -> None:
+        worker, before = self.request.worker, writer.position(number)
+        with metrics.SYNC_SECONDS.time():
+            await self._on_volume(syncing(writer.commit))
+        position = writer.position(number)
+        if position != before:
+            self._run.note_write(worker, None)
+        attempt = self._run.ledger.attempt(worker, number)
+        # Only at each doubling, or a long run of drops would flood attempts.jsonl. The seal has the total.
+        if position.lost > 2 * attempt.dropped_bytes or (attempt.abandoned and position != before):
+            self._run.ledger.measure(worker, number, position)
+            await self._run.store()
+
+    def _ack(self, writer: LogWriter, number: int) -> dict[str, Any]:
+        position = writer.position(number)
+        return {"stdout": position.stdout, "stderr": position.stderr, "linger": self._pace.linger_seconds}
+
+    async def _on_volume(self, work: Awaitable[_T]) -> _T:
+        try:
+            return await work
+        except OSError as error:
+            self._run.note_write(self.request.worker, error)
+            raise
+
+
+def _parse_ending(message: dict[str, Any]) -> Ending:
+    ending = _ENDING.validate_python(message)
+    if not all(0 <= value < 2**62 for value in vars(ending).values() if isinstance(value, int)):
+        raise WireError("an ending's numbers are out of range")
+    return ending
+
+
+def _last_lines(paths: RunPaths, worker: int) -> bytes:
+    """For the console of a restarted container, where the program's own output is no longer shown."""
+    tail = b""
+    with contextlib.suppress(OSError):
+        for number in index_numbers(os.listdir(paths.index_folder(worker)))[:-3:-1]:
+            with paths.log(worker, number).open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - (_TAIL_BYTES - len(tail))))
+                tail = file.read(_TAIL_BYTES - len(tail)) + tail
+    if not tail:
+        return b""
+    lines = tail.removesuffix(b"\n").split(b"\n")
+    if len(tail) == _TAIL_BYTES and len(lines) > 1:
+        del lines[0]
+    heading = (
+        f"jobscribe: The last lines of {log_name(worker)}.log follow; `jobscribe logs {paths.job}` shows all."
+    )
+    return b"\n".join([heading.encode(), *lines[-_TAIL_LINES:], b""])

@@ -1,0 +1,59 @@
+"""Takes the mounted volume for this process alone, or says what stands in the way."""
+
+import errno
+import fcntl
+import os
+import stat
+from pathlib import Path
+
+from jobscribe.errors import UserError
+from jobscribe.record.disk import FILE_MODE
+from jobscribe.record.layout import LOCK_FILE, check_volume_format
+
+
+class MountFault(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def take_volume(path: Path) -> int:
+    """Returns the descriptor that holds the lock."""
+    try:
+        check_volume_format(path)
+        if not os.access(path, os.W_OK | os.X_OK):
+            read_only = os.statvfs(path).f_flag & os.ST_RDONLY
+            code = errno.EROFS if read_only else errno.EACCES
+            raise OSError(code, os.strerror(code))
+        lock = os.open(path / LOCK_FILE, os.O_RDWR | os.O_CREAT, FILE_MODE)
+    except UserError as error:
+        raise MountFault("ArchiveNotReady", str(error)) from error
+    except OSError as error:
+        raise MountFault("VolumeNotWritable", _explain(Path(error.filename or path), error)) from error
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(lock)
+        if isinstance(error, BlockingIOError):
+            message = (
+                "An earlier archive pod still holds the volume's lock. This one takes over when it ends."
+            )
+        else:
+            message = f"The volume cannot be locked ({error.strerror}). On NFS, mount it without `nolock`."
+        raise MountFault("ArchiveNotReady", message) from error
+    return lock
+
+
+def _explain(path: Path, error: OSError) -> str:
+    problem = f"The archive pod cannot write to its volume ({error.strerror})."
+    if error.errno not in (errno.EACCES, errno.EPERM):
+        return f"{problem} Make room on the volume, or have it mounted for writing."
+    culprit = path if os.path.lexists(path) else path.parent
+    status = culprit.lstat()
+    groups = ", ".join(map(str, sorted({os.getgid(), *os.getgroups()})))
+    return (
+        f"{problem} {culprit} has owner {status.st_uid}:{status.st_gid} and mode "
+        f"{stat.S_IMODE(status.st_mode):04o}, and the pod runs as uid {os.getuid()} in groups {groups}. "
+        "Change the folder's owner or mode, or set the chart's archive.runAsUser, archive.fsGroup, "
+        "archive.supplementalGroups or archive.subPath."
+    )

@@ -1,0 +1,37 @@
+"""Keeps the archive's work and memory bounded, however many sidecars it has and however fast they send."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable
+from typing import TypeVar
+
+_SMALL_FRAME = 32 << 10
+_LARGE_FRAMES_AT_ONCE = 48
+_FRAME_SECONDS = 30
+
+_T = TypeVar("_T")
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.senders = 0
+        # First come, first served, and each sender has one frame in hand: a flood cannot starve the rest.
+        self._large_frames = asyncio.Semaphore(_LARGE_FRAMES_AT_ONCE)
+
+    @property
+    def linger_seconds(self) -> float:
+        """The least time between a sidecar's frames: all together send about 1,000 a second at most."""
+        return min(1.0, max(0.01, self.senders / 1000))
+
+    @property
+    def commit_seconds(self) -> float:
+        """The least time between a log's syncs. Waiting risks nothing: the spool still has the bytes."""
+        return max(0.2, self.senders / 400)
+
+    def room_for(self, length: int) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._large_frames if length > _SMALL_FRAME else contextlib.nullcontext()
+
+    async def in_time(self, frame: Awaitable[_T]) -> _T:
+        """A sender that stops in the middle of a frame must not keep its room."""
+        async with asyncio.timeout(_FRAME_SECONDS):
+            return await frame

@@ -1,0 +1,21 @@
+"""Runs file I/O off the event loop. A call costs a thread switch, so it is made for blocks, not lines."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from aiofiles.base import wrap
+
+_T = TypeVar("_T")
+
+# Apart, so that bytes still become readable while every sync waits on a slow volume.
+_WRITES = ThreadPoolExecutor(4, "write")
+_SYNCS = ThreadPoolExecutor(48, "sync")
+
+
+async def writing(work: Callable[[], _T]) -> _T:
+    return await wrap(work)(executor=_WRITES)
+
+
+async def syncing(work: Callable[[], _T]) -> _T:
+    return await wrap(work)(executor=_SYNCS)

@@ -1,0 +1,114 @@
+"""The runs of one volume that are in use, and news of their changes."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from pathlib import Path
+
+from jobscribe.api.steering import RunView, Steering
+from jobscribe.archive import metrics
+from jobscribe.archive.run import OpenRun
+from jobscribe.archive.threads import syncing
+from jobscribe.errors import UserError
+from jobscribe.record import store
+from jobscribe.record.layout import RunPaths, find_runs
+from jobscribe.record.model import now
+
+_NEARLY_FULL_SHARE = 0.1
+_HEALTH_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class Volume:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.listeners: set[Callable[[RunPaths], None]] = set()
+        self._runs: dict[RunPaths, OpenRun] = {}
+        self._loading = asyncio.Lock()
+        self._nearly_full = False
+
+    @contextlib.asynccontextmanager
+    async def using(self, paths: RunPaths) -> AsyncIterator[OpenRun | None]:
+        """None if there is no such run."""
+        if paths not in self._runs:
+            async with self._loading:
+                if paths not in self._runs:
+                    with contextlib.suppress(FileNotFoundError):
+                        self._runs[paths] = await syncing(partial(OpenRun, paths, self._announce))
+        if not (run := self._runs.get(paths)):
+            yield None
+            return
+        run.users += 1
+        try:
+            yield run
+        finally:
+            run.users -= 1
+            # What was not stored was never told to anyone, so it is safe to forget.
+            if not run.users and run.ledger.info.closed:
+                del self._runs[paths]
+
+    async def steer(self, steering: Steering) -> RunView | None:
+        paths = RunPaths(self.path, steering.job, steering.run)
+        if steering.info and paths not in self._runs:
+            async with self._loading:
+                if not await syncing(paths.info.exists):
+                    info = steering.info.model_copy(update={"opened": now()})
+                    await syncing(partial(store.create_run, paths, info, steering.manifest))
+                    log.info("Opened run %s/%s", paths.job, paths.run)
+        async with self.using(paths) as run:
+            if not run:
+                return None
+            return (await run.steer(steering)).model_copy(update={"nearly_full": self._nearly_full})
+
+    async def release(self, paths: RunPaths) -> bool:
+        """Whether the run may be removed."""
+        return paths not in self._runs
+
+    async def unclosed_runs(self) -> list[RunPaths]:
+        return await syncing(self._find_unclosed_runs)
+
+    async def watch_health(self) -> None:
+        """Announce the changes that no write brings about: lost sidecars, and a volume that fills."""
+        before: dict[RunPaths, object] = {}
+        while True:
+            with contextlib.suppress(OSError):
+                self._nearly_full = await syncing(self._measure_space)
+            health: dict[RunPaths, object] = {
+                paths: (run.disconnected(), self._nearly_full) for paths, run in self._runs.items()
+            }
+            for paths in health:
+                if health[paths] != before.get(paths):
+                    self._announce(paths)
+            before = health
+            await asyncio.sleep(_HEALTH_SECONDS)
+
+    def _announce(self, paths: RunPaths) -> None:
+        for listener in self.listeners:
+            listener(paths)
+
+    def _find_unclosed_runs(self) -> list[RunPaths]:
+        found = []
+        for paths in find_runs(self.path):
+            try:
+                info = store.read_info(paths)
+            except (UserError, OSError) as error:
+                log.warning("Leaving %s alone: %s", paths.folder, error)
+                continue
+            if not info.closed:
+                found.append(paths)
+        return found
+
+    def _measure_space(self) -> bool:
+        space = os.statvfs(self.path)
+        nearly_full = (
+            space.f_bavail < space.f_blocks * _NEARLY_FULL_SHARE
+            or space.f_favail < space.f_files * _NEARLY_FULL_SHARE
+        )
+        metrics.VOLUME_SIZE.set(space.f_blocks * space.f_frsize)
+        metrics.VOLUME_FREE.set(space.f_bavail * space.f_frsize)
+        metrics.NEARLY_FULL.set(nearly_full)
+        return nearly_full

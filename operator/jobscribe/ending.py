@@ -1,0 +1,32 @@
+"""What a sidecar knows about how a program ended. The ledger turns it into an outcome."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class How(StrEnum):
+    EXITED = "exited"
+    # The command was missing or not executable.
+    NOT_STARTED = "not-started"
+    # The tap died before it used its permit.
+    NEVER_RAN = "never-ran"
+    # The tap was killed, and the sidecar emptied the pipes.
+    KILLED = "killed"
+    # Tap and sidecar died together, as when a node restarts.
+    UNWITNESSED = "unwitnessed"
+
+
+@dataclass(frozen=True)
+class Ending:
+    how: How
+    time_ns: int
+    exit_code: int | None = None
+    signal: int | None = None
+    stop_requested: bool = False
+    pod_leaving: bool = False
+    cpu_us: int | None = None
+    peak_memory_kib: int | None = None
+    stalled_ns: int = 0
+    # How long the tap knew the streams to be. A spool that holds less has lost the rest.
+    stdout: int = 0
+    stderr: int = 0

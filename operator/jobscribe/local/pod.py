@@ -1,0 +1,109 @@
+"""A pod as plain processes: a shipper, and for each worker a tap that is restarted when it exits."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import time
+import uuid
+from dataclasses import replace
+from pathlib import Path
+
+from jobscribe.api.program import DEFAULT_VARIABLES, PodSet, expand
+from jobscribe.errors import UserError
+from jobscribe.sidecar.shipper import Shipper
+from jobscribe.sidecar.watch import first_of
+from jobscribe.spool.config import PACKAGED_TAP, Pod
+
+LOOPBACK = "127.0.0.1"
+_TAP_FAILED = 125
+_LONGEST_BACKOFF_SECONDS = 10
+
+
+def check_runnable(pods: PodSet) -> None:
+    container = pods.container
+    where = f"Container {container.get('name')}"
+    if container.get("envFrom"):
+        raise UserError(
+            f"{where} has envFrom, which needs a cluster.", fix="For --local, list the values in env."
+        )
+    for entry in container.get("env") or []:
+        if "valueFrom" in entry and entry["name"] not in os.environ:
+            raise UserError(
+                f"{where} takes {entry['name']} from the cluster.",
+                fix=f"For --local, set {entry['name']} in your own environment.",
+            )
+
+
+class LocalPod:
+    def __init__(self, pods: PodSet, ordinal: int, *, scratch: Path, port: int, token: str) -> None:
+        self._pods = pods
+        self.identity = Pod(f"{pods.name}-{ordinal}", str(uuid.uuid4()), os.uname().nodename)
+        self._folder = scratch / self.identity.uid
+        self._spool = self._folder / "spool"
+        self._spool.mkdir(parents=True)
+        config = pods.sidecar(spool=str(self._spool), archive_host=LOOPBACK, archive_port=port)
+        self._shipper = Shipper(config, self.identity, token)
+        self._stopping = asyncio.Event()
+        self._taps: set[asyncio.subprocess.Process] = set()
+
+    def stop(self, *, at_once: bool = False) -> None:
+        if at_once or not self._stopping.is_set():
+            self._shipper.leave()
+            self._stopping.set()
+            for tap in self._taps:
+                with contextlib.suppress(ProcessLookupError):
+                    tap.send_signal(signal.SIGKILL if at_once else signal.SIGTERM)
+
+    async def run(self) -> None:
+        """Returns once the pod has been stopped, and has shipped all that it can."""
+        async with asyncio.TaskGroup() as tasks:
+            shipping = tasks.create_task(self._shipper.run())
+            slots = range(self._pods.workers_per_pod)
+            await asyncio.wait([tasks.create_task(self._keep_running(slot)) for slot in slots])
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._pods.job.spec.logging.flush_timeout_seconds):
+                    await self._shipper.flushed()
+            shipping.cancel()
+
+    async def _keep_running(self, slot: int) -> None:
+        command, environment = self._invocation(slot)
+        quick_exits = 0
+        while not self._stopping.is_set():
+            began = time.monotonic()
+            tap = await asyncio.create_subprocess_exec(
+                *command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                # Ctrl-C is for the runner, which stops everything in order.
+                start_new_session=True,
+            )
+            self._taps.add(tap)
+            if self._stopping.is_set():
+                with contextlib.suppress(ProcessLookupError):
+                    tap.terminate()
+            code = await tap.wait()
+            self._taps.discard(tap)
+            # A program's failures are bounded by backoffLimit, but the tap's own are not.
+            quick_exits = quick_exits + 1 if code == _TAP_FAILED and time.monotonic() - began < 1 else 0
+            await first_of(self._stopping, seconds=min(quick_exits, _LONGEST_BACKOFF_SECONDS))
+
+    def _invocation(self, slot: int) -> tuple[list[str], dict[str, str]]:
+        log_dir = self._folder / f"logs-{slot}"
+        log_dir.mkdir()
+        container = self._pods.container
+        variables = self._pods.variables(slot, master_host=LOOPBACK, log_dir=str(log_dir))
+        for entry in container.get("env") or []:
+            value = (
+                os.environ[entry["name"]]
+                if "valueFrom" in entry
+                else expand(entry.get("value") or "", variables)
+            )
+            variables[entry["name"]] = value
+        inherited = {name: value for name, value in os.environ.items() if name != "JOBSCRIBE_WORKER_ID"}
+        words = [expand(word, variables) for word in [*container["command"], *(container.get("args") or [])]]
+        tap = replace(self._pods.tap(slot, spool=str(self._spool)), console=False, parent=os.getpid())
+        return [str(PACKAGED_TAP), *tap.arguments(), *words], DEFAULT_VARIABLES | inherited | variables

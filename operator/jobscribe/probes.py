@@ -1,0 +1,45 @@
+"""Serves /metrics, /healthz and /readyz on the event loop, so that a stuck loop fails its probe.
+
+Three fixed routes do not justify aiohttp's 12 MiB in every sidecar.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+# Returns what is wrong, or "" if nothing is.
+Check = Callable[[], str]
+
+_REQUEST_SECONDS = 10
+_MAX_REQUEST_BYTES = 8192
+
+
+async def serve_probes(
+    port: int, *, host: str = "", ready: Check = str, alive: Check = str
+) -> asyncio.Server:
+    def respond(path: bytes) -> tuple[str, bytes]:
+        if path == b"/metrics":
+            return "200 OK", generate_latest()
+        if check := {b"/healthz": alive, b"/readyz": ready}.get(path):
+            fault = check()
+            return "503 Service Unavailable" if fault else "200 OK", f"{fault or 'ok'}\n".encode()
+        return "404 Not Found", b"The routes are /metrics, /healthz and /readyz.\n"
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        unanswerable = (OSError, EOFError, ValueError, asyncio.LimitOverrunError)
+        with contextlib.closing(writer), contextlib.suppress(*unanswerable):
+            async with asyncio.timeout(_REQUEST_SECONDS):
+                _method, target, _rest = (await reader.readuntil(b"\r\n\r\n")).split(b" ", 2)
+                status, body = respond(target.partition(b"?")[0])
+                head = (
+                    f"HTTP/1.1 {status}\r\nContent-Type: {CONTENT_TYPE_PLAIN_0_0_4}\r\n"
+                    f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+                )
+                writer.write(head.encode() + body)
+                await writer.drain()
+
+    return await asyncio.start_server(
+        answer, host or None, port, limit=_MAX_REQUEST_BYTES, reuse_address=True
+    )

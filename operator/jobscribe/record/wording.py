@@ -1,0 +1,43 @@
+"""Phrases that summary.txt, conditions and verdicts share."""
+
+from collections.abc import Iterable, Sequence
+
+from jobscribe.record.layout import MASTER, worker_title
+from jobscribe.record.model import Attempt
+
+_MOST_NAMED = 5
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def name_workers(workers: Sequence[int]) -> str:
+    """For example "the master and workers 0, 3"."""
+    ids = [worker for worker in workers if worker != MASTER]
+    named = ", ".join(map(str, ids[:_MOST_NAMED]))
+    if len(ids) > _MOST_NAMED:
+        named += f" and {len(ids) - _MOST_NAMED} more"
+    parts = [worker_title(MASTER)] if MASTER in workers else []
+    if ids:
+        parts.append(f"{'workers' if len(ids) > 1 else 'worker'} {named}")
+    return " and ".join(parts)
+
+
+def shortfall_sentences(attempts: Iterable[Attempt]) -> list[str]:
+    return [
+        sentence(f"{worker_title(attempt.worker)}, attempt {attempt.attempt}: {'; '.join(missing)}")
+        for attempt in attempts
+        if (missing := attempt.shortfalls)
+    ]
+
+
+def first_few(sentences: Sequence[str]) -> str:
+    rest = len(sentences) - _MOST_NAMED
+    return " ".join(
+        [*sentences[:_MOST_NAMED], *([f"summary.txt will list {rest} more."] if rest > 0 else [])]
+    )

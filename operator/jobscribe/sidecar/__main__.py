@@ -1,0 +1,62 @@
+"""The sidecar container's process."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+
+from jobscribe import logsetup
+from jobscribe.probes import serve_probes
+from jobscribe.sidecar import metrics
+from jobscribe.sidecar.shipper import Shipper
+from jobscribe.sidecar.watch import SETTLE_SECONDS
+from jobscribe.spool import config as variables
+from jobscribe.spool.config import Pod, SidecarConfig
+
+log = logging.getLogger("jobscribe.sidecar")
+
+
+async def _flush(shipper: Shipper, seconds: float) -> int:
+    shipper.leave()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(min(SETTLE_SECONDS, seconds)):
+            await shipper.flushed()
+    if shipper.program_running and not shipper.told_to_leave:
+        log.warning("The signal was for the sidecar alone; its successor carries on from the spool.")
+        return 0
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(max(0, seconds - SETTLE_SECONDS)):
+            await shipper.flushed()
+            return 0
+    log.error("flushTimeout has passed, with up to %d bytes not shipped.", shipper.spool_size())
+    return 1
+
+
+async def main() -> int:
+    stopped = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    config = SidecarConfig.from_json(os.environ[variables.CONFIG_VARIABLE])
+    pod = Pod(*(os.environ[name] for name in variables.POD_VARIABLES))
+    # Kept in memory, since the Secret is deleted with the job while the last bytes are still on their way.
+    shipper = Shipper(config, pod, Path(config.token_file).read_text().strip())
+    metrics.SPOOL.set_function(shipper.spool_size)
+    async with asyncio.TaskGroup() as tasks:
+        shipping = tasks.create_task(shipper.run())
+        if config.metrics_port:
+            try:
+                await serve_probes(config.metrics_port)
+            except OSError as error:
+                log.error("No metrics or probes: %s", error)
+        await stopped.wait()
+        code = await _flush(shipper, config.flush_seconds)
+        shipping.cancel()
+    return code
+
+
+if __name__ == "__main__":
+    logsetup.configure()
+    sys.exit(asyncio.run(main()))

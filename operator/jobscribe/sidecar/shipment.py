@@ -1,0 +1,141 @@
+"""Gets one start its permit, and ships its bytes until the archive has sealed them."""
+
+import asyncio
+import base64
+import contextlib
+import logging
+import random
+import time
+from dataclasses import asdict
+
+from jobscribe.sidecar import metrics
+from jobscribe.sidecar.watch import Watch, first_of
+from jobscribe.spool.config import Pod, SidecarConfig, placeholder
+from jobscribe.spool.cutter import Cutter
+from jobscribe.wire import data
+from jobscribe.wire.channel import Channel, Kind, Message, WireError
+from jobscribe.wire.handshake import Request, introduce, run_scope
+
+_FIRST_RETRY_SECONDS = 0.05
+_LONGEST_RETRY_SECONDS = 2.0
+_HELD_LINE_POLL_SECONDS = 0.1
+# A short wait is part of every start, and not worth a line on the program's console.
+_QUIET_SECONDS = 10
+
+log = logging.getLogger(__name__)
+
+
+class Shipment:
+    def __init__(self, watch: Watch, config: SidecarConfig, pod: Pod, *, worker: int, token: str) -> None:
+        self._watch, self._start = watch, watch.start
+        self._config, self._pod, self._worker, self._token = config, pod, worker, token
+        self._began = time.monotonic()
+        self._retry_seconds = _FIRST_RETRY_SECONDS
+        self._last_trouble = ""
+        self._safe = 0
+        # An earlier sidecar may have asked for this start, and died before the answer.
+        self._may_be_in_ledger = not self._start.tap_alive()
+
+    @property
+    def owes_archive(self) -> bool:
+        return self._may_be_in_ledger or self._start.permitted
+
+    async def run(self) -> None:
+        while self.owes_archive or not self._watch.tap_died.is_set():
+            try:
+                channel = await Channel.connect(self._config.archive_host, self._config.archive_port)
+                with contextlib.closing(channel):
+                    if await self._converse(channel):
+                        break
+            except* (OSError, WireError) as errors:
+                metrics.FAILURES.inc()
+                self._report(f"the archive at {self._config.archive_host}: {errors.exceptions[0]}")
+            await asyncio.sleep(self._retry_seconds * random.uniform(0.5, 1))
+            self._retry_seconds = min(self._retry_seconds * 2, _LONGEST_RETRY_SECONDS)
+        await self._watch.tap_died.wait()
+
+    async def _converse(self, channel: Channel) -> bool:
+        """Returns whether there is nothing more to say about this start."""
+        config, pod, watch = self._config, self._pod, self._watch
+        waiting = not self._start.permitted and not watch.tap_died.is_set()
+        may_start = waiting and not watch.leaving.event.is_set()
+        request = Request(
+            config.job, config.run, self._worker, pod.name, pod.uid, pod.node, self._start.id, may_start
+        )
+        await introduce(channel, run_scope(config.job, config.run), self._token, request=asdict(request))
+        self._may_be_in_ledger |= may_start
+        kind, answer = await channel.receive(Kind.WELCOME, Kind.WAIT, Kind.REFUSED)
+        if kind is Kind.WELCOME:
+            if waiting:
+                values = {"JOBSCRIBE_ATTEMPT": answer["attempt"], "JOBSCRIBE_WORKER_ID": self._worker}
+                self._start.permit(
+                    {placeholder(name, config.run): str(value) for name, value in values.items()}
+                )
+            await self._ship(channel, answer)
+            return True
+        self._may_be_in_ledger = False
+        if kind is Kind.WAIT:
+            self._report(answer["message"])
+            return False
+        log.info("Worker %d: %s", self._worker, answer["message"])
+        self._start.notify(f"jobscribe: {answer['message']}\n".encode() + base64.b64decode(answer["tail"]))
+        return True
+
+    def _report(self, trouble: str) -> None:
+        if trouble != self._last_trouble:
+            log.warning("Worker %d is waiting for %s", self._worker, trouble)
+            self._last_trouble = trouble
+        if not self._start.permitted and time.monotonic() - self._began > _QUIET_SECONDS:
+            with contextlib.suppress(OSError):
+                self._start.notify(f"jobscribe: not started yet; waiting for {trouble}\n".encode())
+
+    async def _ship(self, channel: Channel, welcome: Message) -> None:
+        log.info("Worker %d, attempt %d: connected to the archive", self._worker, welcome["attempt"])
+        self._last_trouble = ""
+        # A held line cannot be freed, so it must leave the tap room to finish it.
+        longest_held_line = min(self._config.max_file_size, self._config.spool_size // 4)
+        cutter = self._start.cutter((welcome["stdout"], welcome["stderr"]), longest_held_line)
+        self._take_ack(cutter, welcome)
+        with metrics.CONNECTED.track_inprogress():
+            async with asyncio.TaskGroup() as tasks:
+                senders = [
+                    tasks.create_task(self._send(channel, cutter)),
+                    tasks.create_task(self._announce_leaving(channel)),
+                ]
+                while (frame := await channel.receive(Kind.ACK, Kind.SEALED))[0] is Kind.ACK:
+                    self._retry_seconds = _FIRST_RETRY_SECONDS
+                    self._take_ack(cutter, frame[1])
+                for sender in senders:
+                    sender.cancel()
+
+    def _take_ack(self, cutter: Cutter, ack: Message) -> None:
+        self._safe = ack["stdout"] + ack["stderr"]
+        self._watch.linger = ack["linger"]
+        cutter.free((ack["stdout"], ack["stderr"]))
+        self._start.poke()
+
+    async def _announce_leaving(self, channel: Channel) -> None:
+        await self._watch.leaving.event.wait()
+        await channel.send(Kind.LEAVING)
+
+    async def _send(self, channel: Channel, cutter: Cutter) -> None:
+        watch = self._watch
+        while True:
+            watch.news.clear()
+            ending = watch.ending
+            for batch in data.batches(cutter.cut(watch.final_lengths)):
+                urgent = cutter.sent - self._safe > self._config.spool_size // 4
+                # A failure to send is left for the receiver to report, with the archive's last words.
+                with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+                    await channel.send_frame(Kind.DATA, data.encode(batch, urgent=urgent))
+                metrics.SHIPPED.inc(sum(len(payload) for _, payload in batch))
+                metrics.DROPPED.inc(sum(block.length for block, _ in batch if block.lost))
+                # A socket that always has room would never let the acknowledgements or the probes run.
+                await asyncio.sleep(0)
+            if ending:
+                await channel.send(Kind.END, **asdict(ending))
+                return
+            if cutter.holding:
+                await first_of(watch.news, seconds=_HELD_LINE_POLL_SECONDS)
+            else:
+                await watch.news.wait()

@@ -1,0 +1,116 @@
+"""Finds each start of a tap in a pod's spool, and sees it through. The local runner uses it too."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from jobscribe.sidecar.shipment import Shipment
+from jobscribe.sidecar.watch import Leaving, Watch
+from jobscribe.spool.config import Pod, SidecarConfig
+from jobscribe.spool.folder import Folder, take_pokes
+from jobscribe.spool.start import START_NAME, Start
+
+_LEAVING_MARKER = "leaving"
+_FLUSH_POLL_SECONDS = 0.02
+
+log = logging.getLogger(__name__)
+
+
+class Shipper:
+    def __init__(self, config: SidecarConfig, pod: Pod, token: str) -> None:
+        self._config, self._pod, self._token = config, pod, token
+        self._spool = Folder(Path(config.spool))
+        self._doorbell = self._spool.make_pipe("doorbell")
+        # A sidecar is not restarted in a pod that is going away, so a marker found now is a probe's doing.
+        self._spool.remove(_LEAVING_MARKER)
+        self._leaving = Leaving()
+        self._active: dict[str, tuple[int, Watch, Shipment]] = {}
+        self._unusable: set[str] = set()
+        # A worker's next attempt waits until the ledger knows how its last one ended.
+        self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    @property
+    def told_to_leave(self) -> bool:
+        return self._spool.status(_LEAVING_MARKER) is not None
+
+    @property
+    def program_running(self) -> bool:
+        return any(
+            watch.start.permitted and not watch.tap_died.is_set() for _, watch, _ in self._active.values()
+        )
+
+    def spool_size(self) -> int:
+        return sum(watch.start.size() for _, watch, _ in self._active.values())
+
+    def leave(self) -> None:
+        self._leaving.begin(time.time_ns())
+
+    async def flushed(self) -> None:
+        """Returns when the archive has sealed every attempt."""
+        while any(shipment.owes_archive for _, _, shipment in self._active.values()):
+            await asyncio.sleep(_FLUSH_POLL_SECONDS)
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        rung = asyncio.Event()
+        loop.add_reader(self._doorbell, rung.set)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    take_pokes(self._doorbell)
+                    rung.clear()
+                    if marker := self._spool.status(_LEAVING_MARKER):
+                        self._leaving.begin(marker.st_mtime_ns)
+                    for name in self._open_new_starts():
+                        tasks.create_task(self._see_through(name))
+                    await rung.wait()
+        finally:
+            loop.remove_reader(self._doorbell)
+            os.close(self._doorbell)
+            self._spool.close()
+
+    def _open_new_starts(self) -> list[str]:
+        opened = []
+        for name in sorted(set(self._spool.names()) - self._active.keys() - self._unusable):
+            match = START_NAME.fullmatch(name)
+            if not match or (slot := int(match[1])) >= self._config.workers_per_pod:
+                continue
+            try:
+                start = Start(self._spool.path / name)
+            except OSError as error:
+                log.warning("Passing over %s in the spool: %s", name, error)
+                self._unusable.add(name)
+                continue
+            for other_slot, other, _ in self._active.values():
+                if other_slot == slot:
+                    other.superseded.set()
+            watch = Watch(start, self._leaving, stop_hook=self._config.stop_hook)
+            worker = self._config.worker(self._pod.ordinal, slot)
+            self._active[name] = (
+                slot,
+                watch,
+                Shipment(watch, self._config, self._pod, worker=worker, token=self._token),
+            )
+            opened.append(name)
+        # Dead taps first, whatever the clock in their names says.
+        return sorted(opened, key=lambda name: self._active[name][1].start.tap_alive())
+
+    async def _see_through(self, name: str) -> None:
+        slot, watch, shipment = self._active[name]
+        with contextlib.closing(watch.start):
+            async with asyncio.TaskGroup() as tasks:
+                watching = tasks.create_task(watch.run())
+                async with self._turns[slot]:
+                    await shipment.run()
+                watching.cancel()
+            del self._active[name]
+        # Renamed first, so that a crash never leaves half a folder that looks like a start.
+        finished = self._spool.path / f".{name}"
+        with contextlib.suppress(OSError):
+            (self._spool.path / name).rename(finished)
+        await asyncio.to_thread(shutil.rmtree, finished, ignore_errors=True)

@@ -1,0 +1,86 @@
+"""What the operator, or the local runner, tells a tap and a sidecar."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+PACKAGED_TAP = Path(__file__).with_name("jobscribe-tap")
+CONFIG_VARIABLE = "JOBSCRIBE_SIDECAR"
+# The fields of Pod, in order, and where the downward API finds them.
+POD_VARIABLES = {
+    "JOBSCRIBE_POD_NAME": "metadata.name",
+    "JOBSCRIBE_POD_UID": "metadata.uid",
+    "JOBSCRIBE_NODE": "spec.nodeName",
+}
+
+
+def placeholder(variable: str, run: str) -> str:
+    """Stands for a value that only the permit brings. The tap replaces it in the command and environment."""
+    return f"unknown-{variable}-{run}"
+
+
+@dataclass(frozen=True)
+class TapConfig:
+    spool: str
+    # The worker's position in its pod.
+    slot: int
+    spool_size: int
+    max_stall_seconds: float
+    grace_seconds: float
+    console: bool = False
+    # A local run's process. If it dies, the program is stopped.
+    parent: int | None = None
+
+    def arguments(self) -> list[str]:
+        return [
+            f"--spool={self.spool}",
+            f"--slot={self.slot}",
+            f"--spool-size={self.spool_size}",
+            f"--max-stall-ms={round(self.max_stall_seconds * 1000)}",
+            f"--grace-ms={round(self.grace_seconds * 1000)}",
+            *(["--console"] if self.console else []),
+            *([f"--parent={self.parent}"] if self.parent else []),
+            "--",
+        ]
+
+
+@dataclass(frozen=True)
+class SidecarConfig:
+    job: str
+    run: str
+    spool: str
+    archive_host: str
+    archive_port: int
+    # The ID of the group's first worker; the master's is -1.
+    first_worker: int
+    workers_per_pod: int
+    # For each worker.
+    spool_size: int
+    max_file_size: int
+    flush_seconds: float
+    # The worker has a preStop hook, which may end the program with no signal.
+    stop_hook: bool = False
+    token_file: str = ""
+    metrics_port: int | None = None
+
+    def worker(self, ordinal: int, slot: int) -> int:
+        return self.first_worker + ordinal * self.workers_per_pod + slot
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls(**json.loads(text))
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    uid: str
+    node: str
+
+    @property
+    def ordinal(self) -> int:
+        return int(self.name.rpartition("-")[2])

@@ -1,0 +1,177 @@
+"""Cuts a start's two raw streams into blocks that end at line ends, in order of arrival.
+
+A block costs one search for its last newline, however many lines it has. The cutter keeps no
+checkpoint: a new one is made for each connection, from the offsets that the archive gives.
+"""
+
+import struct
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jobscribe.blocks import MAX_BLOCK, Block, Piece, Stream
+from jobscribe.spool.folder import Folder
+from jobscribe.spool.series import Series
+
+# Half a second, and the tenth by which a busy program's mark may be older than its bytes.
+HOLD_NS = 600_000_000
+# How long an unfinished line waits for a rest that is stuck in its pipe behind a full spool.
+_STUCK_SECONDS = 5
+_MARK = struct.Struct("<QQQII")
+_MARKS_IN_A_READ = 2048
+_AFTER_STALL = 1
+
+
+class _Mark(NamedTuple):
+    """At this time the streams had these lengths, and this one was about to grow."""
+
+    time_ns: int
+    stdout: int
+    stderr: int
+    stream: int
+    flags: int
+
+
+@dataclass
+class _Cursor:
+    stream: Stream
+    series: Series
+    sent: int
+    # The bytes from `sent` up to here are an unfinished line.
+    held: int = 0
+    held_since_ns: int = 0
+    held_since_monotonic: float = 0
+
+
+class Cutter:
+    def __init__(
+        self,
+        folder: Folder,
+        offsets: tuple[int, int],
+        *,
+        longest_held_line: int,
+        in_pipe: Callable[[Stream], bool],
+    ) -> None:
+        self._folder, self._longest_held_line, self._in_pipe = folder, longest_held_line, in_pipe
+        self._cursors = [_Cursor(stream, Series(folder, stream.label), offsets[stream]) for stream in Stream]
+        self._marks = Series(folder, "marks")
+        self._marks_read = 0
+        self._time_ns = 0
+        self._refresh()
+
+    @property
+    def holding(self) -> bool:
+        return any(cursor.held > cursor.sent for cursor in self._cursors)
+
+    @property
+    def sent(self) -> int:
+        return sum(cursor.sent for cursor in self._cursors)
+
+    def cut(self, final_lengths: tuple[int, int] | None = None) -> Iterator[Piece]:
+        """All that is ready now. With `final_lengths` the streams have ended, and nothing is held back."""
+        now_ns = time.time_ns()
+        in_pipe = [self._in_pipe(stream) for stream in Stream]
+        lengths = self._refresh()
+        if final_lengths:
+            lengths = list(map(max, lengths, final_lengths))
+        for mark in self._unread_marks():
+            bounds = [min(mark.stdout, lengths[0]), min(mark.stderr, lengths[1])]
+            yield from self._take(bounds, self._time_ns or mark.time_ns)
+            if bounds != [mark.stdout, mark.stderr] and not final_lengths:
+                # The tap has written since the lengths were read, and will have said so.
+                return
+            self._time_ns = mark.time_ns
+            self._marks_read += _MARK.size
+            for cursor in self._cursors:
+                if mark.flags & _AFTER_STALL:
+                    cursor.held_since_ns = mark.time_ns
+                elif cursor.held > cursor.sent and _expired(cursor, mark.time_ns):
+                    yield from self._release(cursor, cursor.held, cursor.held_since_ns)
+        yield from self._take(lengths, self._time_ns or now_ns)
+        for cursor in sorted(self._cursors, key=lambda cursor: cursor.held_since_ns):
+            coming = (
+                in_pipe[cursor.stream] and time.monotonic() - cursor.held_since_monotonic < _STUCK_SECONDS
+            )
+            if final_lengths or (_expired(cursor, now_ns) and not coming):
+                yield from self._release(cursor, cursor.held, cursor.held_since_ns)
+
+    def free(self, safe: tuple[int, int]) -> None:
+        """Give the tap back the room of all that is safe on the volume."""
+        for cursor in self._cursors:
+            cursor.series.free_before(safe[cursor.stream])
+        for start in self._marks.starts[1:]:
+            first = self._marks.read(start, _MARK.size)
+            if len(first) < _MARK.size:
+                break
+            mark = _Mark(*_MARK.unpack(first))
+            if mark.stdout > safe[0] or mark.stderr > safe[1]:
+                break
+            self._marks.free_before(start)
+
+    def _refresh(self) -> list[int]:
+        # Lengths first: a mark precedes its bytes, so the marks read afterwards cover them all.
+        names = self._folder.names()
+        lengths = [cursor.series.refresh(names) for cursor in self._cursors]
+        self._marks.refresh(self._folder.names())
+        return lengths
+
+    def _unread_marks(self) -> Iterator[_Mark]:
+        """The caller advances `_marks_read` past each mark that it has dealt with."""
+        end = self._marks.length
+        while (size := min((end - self._marks_read) // _MARK.size, _MARKS_IN_A_READ) * _MARK.size) > 0:
+            data = self._marks.read(self._marks_read, size)
+            if len(data) < _MARK.size:
+                self._marks_read = self._marks.hole_end(self._marks_read, end)
+            for fields in _MARK.iter_unpack(data[: len(data) - len(data) % _MARK.size]):
+                yield _Mark(*fields)
+
+    def _take(self, bounds: list[int], time_ns: int) -> Iterator[Piece]:
+        for cursor, bound in zip(self._cursors, bounds, strict=True):
+            while max(cursor.sent, cursor.held) < bound:
+                if cursor.held <= cursor.sent:
+                    data = cursor.series.read(cursor.sent, min(bound - cursor.sent, MAX_BLOCK))
+                    if whole := data.rfind(b"\n") + 1:
+                        yield _next_block(cursor, whole, time_ns), memoryview(data)[:whole]
+                    cursor.held = cursor.sent + len(data) - whole
+                    cursor.held_since_ns, cursor.held_since_monotonic = time_ns, time.monotonic()
+                    if whole and cursor.held < bound:
+                        # Read that line again with what follows it, so that blocks stay large.
+                        cursor.held = cursor.sent
+                        continue
+                yield from self._finish_line(cursor, bound, time_ns)
+
+    def _finish_line(self, cursor: _Cursor, bound: int, time_ns: int) -> Iterator[Piece]:
+        while cursor.held < bound and cursor.held - cursor.sent <= self._longest_held_line:
+            data = cursor.series.read(cursor.held, min(bound - cursor.held, MAX_BLOCK // 16))
+            if not data:
+                yield from self._release(cursor, cursor.series.hole_end(cursor.held, bound), time_ns)
+                return
+            if rest := data.find(b"\n") + 1:
+                yield from self._release(cursor, cursor.held + rest, time_ns)
+                return
+            cursor.held += len(data)
+        if cursor.held - cursor.sent > self._longest_held_line:
+            yield from self._release(cursor, cursor.held, time_ns)
+
+    def _release(self, cursor: _Cursor, end: int, time_ns: int) -> Iterator[Piece]:
+        """Send one line, or a part of one, as it stands."""
+        line_length = end - cursor.sent if end - cursor.sent > MAX_BLOCK else 0
+        while cursor.sent < end:
+            if data := cursor.series.read(cursor.sent, min(end - cursor.sent, MAX_BLOCK)):
+                yield _next_block(cursor, len(data), time_ns)._replace(line_length=line_length), data
+            else:
+                missing = cursor.series.hole_end(cursor.sent, end) - cursor.sent
+                yield _next_block(cursor, missing, time_ns)._replace(lost=True), b""
+            line_length = 0
+
+
+def _next_block(cursor: _Cursor, length: int, time_ns: int) -> Block:
+    block = Block(cursor.stream, cursor.sent, length, time_ns)
+    cursor.sent += length
+    return block
+
+
+def _expired(cursor: _Cursor, time_ns: int) -> bool:
+    # abs(), or a clock that was set back would hold the line for as long.
+    return abs(time_ns - cursor.held_since_ns) > HOLD_NS

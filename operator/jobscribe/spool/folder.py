@@ -1,0 +1,83 @@
+"""A folder in the spool. The program can write there too, so nothing in it is trusted to be what it seems."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+_SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK
+_MAX_SMALL_FILE = 1 << 16
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+    def names(self) -> list[str]:
+        return os.listdir(self._fd)
+
+    def open_file(self, name: str, flags: int = os.O_RDONLY) -> int:
+        return self._open(name, flags, stat.S_ISREG)
+
+    def open_pipe(self, name: str, flags: int = os.O_RDONLY) -> int:
+        return self._open(name, flags, stat.S_ISFIFO)
+
+    def make_pipe(self, name: str) -> int:
+        """Open for both reading and writing, so that it never reports an end."""
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(name, dir_fd=self._fd)
+        fd = self.open_pipe(name, os.O_RDWR)
+        with contextlib.suppress(PermissionError):
+            os.fchmod(fd, 0o666)
+        return fd
+
+    def status(self, name: str) -> os.stat_result | None:
+        try:
+            return os.stat(name, dir_fd=self._fd, follow_symlinks=False)
+        except FileNotFoundError:
+            return None
+
+    def read(self, name: str) -> bytes:
+        """A small file's contents, or nothing if it is not there."""
+        try:
+            fd = self.open_file(name)
+        except OSError:
+            return b""
+        with open(fd, "rb") as file:
+            return file.read(_MAX_SMALL_FILE)
+
+    def replace(self, name: str, data: bytes) -> None:
+        draft = f".{name}"
+        self.remove(draft)
+        with open(self.open_file(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as file:
+            # The tap may run as any user.
+            os.fchmod(file.fileno(), 0o644)
+            file.write(data)
+        os.replace(draft, name, src_dir_fd=self._fd, dst_dir_fd=self._fd)
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=self._fd)
+
+    def _open(self, name: str, flags: int, is_expected: Callable[[int], bool]) -> int:
+        fd = os.open(name, flags | _SAFELY, 0o644, dir_fd=self._fd)
+        if not is_expected(os.fstat(fd).st_mode):
+            os.close(fd)
+            raise OSError(errno.EINVAL, "Not the kind of file that the tap makes", str(self.path / name))
+        return fd
+
+
+def take_pokes(fd: int) -> bool:
+    """Empty a pipe that carries only wake-ups. Returns whether any process still has it open for writing."""
+    try:
+        while os.read(fd, 1 << 16):
+            pass
+    except BlockingIOError:
+        return True
+    return False

@@ -1,0 +1,64 @@
+"""One stream's bytes, or the marks, as segment files that are named for their first byte."""
+
+import bisect
+import errno
+import os
+import re
+
+from jobscribe.spool.folder import Folder
+
+# Dropped by the tap, or replaced by the program with a link or something else.
+_NOT_A_SEGMENT = (errno.ENOENT, errno.ELOOP, errno.EINVAL, errno.ENXIO, errno.EACCES)
+
+
+class Series:
+    """The tap may drop any segment but the last at any moment, so every read allows for a hole."""
+
+    def __init__(self, folder: Folder, name: str) -> None:
+        self._folder, self._name = folder, name
+        self._pattern = re.compile(rf"{name}\.([0-9a-f]{{16}})")
+        self.starts: list[int] = []
+        self.length = 0
+
+    def segment_name(self, start: int) -> str:
+        return f"{self._name}.{start:016x}"
+
+    def refresh(self, names: list[str]) -> int:
+        matches = map(self._pattern.fullmatch, names)
+        self.starts = sorted(int(match[1], 16) for match in matches if match)
+        if self.starts:
+            newest = self._folder.status(self.segment_name(self.starts[-1]))
+            self.length = max(self.length, self.starts[-1] + (newest.st_size if newest else 0))
+        return self.length
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes: fewer, or none, where a hole begins."""
+        data = b""
+        while len(data) < size and (piece := self._read_in_segment(offset + len(data), size - len(data))):
+            data += piece
+        return data
+
+    def hole_end(self, offset: int, limit: int) -> int:
+        following = bisect.bisect_right(self.starts, offset)
+        return min(self.starts[following], limit) if following < len(self.starts) else limit
+
+    def free_before(self, offset: int) -> None:
+        """Remove the segments that end by `offset`. The last one stays: the tap is writing to it."""
+        while len(self.starts) > 1 and self.starts[1] <= offset:
+            self._folder.remove(self.segment_name(self.starts.pop(0)))
+
+    def _read_in_segment(self, offset: int, size: int) -> bytes:
+        position = bisect.bisect_right(self.starts, offset) - 1
+        if position < 0:
+            return b""
+        start = self.starts[position]
+        try:
+            fd = self._folder.open_file(self.segment_name(start))
+        except OSError as error:
+            if error.errno in _NOT_A_SEGMENT:
+                return b""
+            raise
+        try:
+            return os.pread(fd, size, offset - start)
+        finally:
+            os.close(fd)

@@ -1,0 +1,146 @@
+"""The sidecar's side of one start of a tap: its pipes, its permit and its exit.
+
+The sidecar holds the pipes open from before it gives the permit. So when an OOM kill takes program and
+tap together, what they had not yet moved stays in the pipes, and the sidecar moves it.
+"""
+
+import array
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import re
+import signal
+import termios
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from jobscribe.blocks import MAX_BLOCK, Stream
+from jobscribe.ending import Ending, How
+from jobscribe.spool.cutter import Cutter
+from jobscribe.spool.folder import Folder, take_pokes
+from jobscribe.spool.series import Series
+
+START_NAME = re.compile(r"([0-9]{1,4})\.[0-9a-f]{16}")
+
+
+class Start:
+    def __init__(self, path: Path) -> None:
+        self.id = path.name
+        with contextlib.ExitStack() as opened:
+            self._folder = opened.enter_context(contextlib.closing(Folder(path)))
+
+            def pipe(name: str, flags: int = os.O_RDONLY) -> int:
+                fd = self._folder.open_pipe(name, flags)
+                opened.callback(os.close, fd)
+                return fd
+
+            self._pipes = [pipe(stream.label) for stream in Stream]
+            self._reply = pipe("reply", os.O_RDWR)
+            # Readable when the tap has news, and when it has died.
+            self.wake = pipe("wake")
+            self._witness = self.tap_alive()
+            self._opened = opened.pop_all()
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def tap_alive(self) -> bool:
+        return take_pokes(self.wake)
+
+    def poke(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._reply, b"\0")
+
+    @property
+    def permitted(self) -> bool:
+        return self._folder.status("permit") is not None
+
+    def permit(self, substitutions: Mapping[str, str]) -> None:
+        self._folder.replace(
+            "permit", "".join(f"{old}\0{new}\0" for old, new in substitutions.items()).encode()
+        )
+        self.poke()
+
+    def notify(self, text: bytes) -> None:
+        """Have the waiting tap print `text` to its console."""
+        if self._folder.read("notice") != text:
+            self._folder.replace("notice", text)
+        self.poke()
+
+    def cutter(self, offsets: tuple[int, int], longest_held_line: int) -> Cutter:
+        return Cutter(self._folder, offsets, longest_held_line=longest_held_line, in_pipe=self._in_pipe)
+
+    def size(self) -> int:
+        statuses = map(self._folder.status, self._folder.names())
+        return sum(status.st_size for status in statuses if status)
+
+    def empty_pipes(self) -> bool:
+        """Only once the tap is dead. Returns whether every process that could still write has gone."""
+        return all([self._empty_pipe(stream) for stream in Stream])  # noqa: C419 - both must be emptied
+
+    def read_exit(self) -> Ending:
+        """Only once the tap is dead."""
+        with contextlib.suppress(ValueError, TypeError, KeyError):
+            fields = _numbers(json.loads(self._folder.read("exit")))
+            return Ending(How.EXITED if fields.pop("started") else How.NOT_STARTED, **fields)
+        marks = Series(self._folder, "marks")
+        marks.refresh(self._folder.names())
+        if not marks.starts and (self._witness or not self.permitted):
+            return Ending(How.NEVER_RAN, time.time_ns())
+        if self._witness:
+            # The tap passes every other signal on.
+            return Ending(How.KILLED, time.time_ns(), signal=signal.SIGKILL)
+        return Ending(How.UNWITNESSED, time.time_ns())
+
+    def saved_ending(self) -> Ending | None:
+        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
+            fields = json.loads(self._folder.read("ending"))
+            return Ending(How(fields.pop("how")), **_numbers(fields))
+        return None
+
+    def save_ending(self, ending: Ending) -> None:
+        """What this process saw would otherwise be lost if it died before the archive heard of it."""
+        with contextlib.suppress(OSError):
+            self._folder.replace("ending", json.dumps(asdict(ending)).encode())
+
+    def _in_pipe(self, stream: Stream) -> bool:
+        count = array.array("i", [0])
+        fcntl.ioctl(self._pipes[stream], termios.FIONREAD, count)
+        return count[0] > 0
+
+    def _empty_pipe(self, stream: Stream) -> bool:
+        series = Series(self._folder, stream.label)
+        length = series.refresh(self._folder.names())
+        pipe = self._pipes[stream]
+        segment = self._folder.open_file(series.segment_name(length), os.O_WRONLY | os.O_CREAT)
+        try:
+            while _move(pipe, segment):
+                pass
+        except BlockingIOError:
+            return False
+        finally:
+            os.close(segment)
+        return True
+
+
+def _move(pipe: int, file: int) -> int:
+    try:
+        return os.splice(pipe, file, MAX_BLOCK, flags=os.SPLICE_F_NONBLOCK)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOSYS):
+            raise
+    # Some sandboxes cannot splice.
+    return os.write(file, os.read(pipe, MAX_BLOCK))
+
+
+def _numbers(fields: Any) -> dict[str, Any]:
+    if not isinstance(fields, dict) or not all(
+        value is None or (isinstance(value, int) and 0 <= value < 2**63) for value in fields.values()
+    ):
+        raise ValueError("not what the tap writes")
+    return fields

@@ -1,0 +1,164 @@
+"""Frames over TCP: a kind, a length, and that many bytes.
+
+It reads the socket straight into each frame's buffer. asyncio's streams would copy every byte twice more.
+"""
+
+import asyncio
+import contextlib
+import json
+import socket
+import struct
+from enum import IntEnum
+from typing import Any, Self
+
+HEADER = struct.Struct("!BI")
+MAX_MESSAGE = 1 << 16
+# Room for the largest job that the API server stores, and for a view of its every worker.
+MAX_CONTROL_MESSAGE = 8 << 20
+CONNECT_SECONDS = 5
+# A peer that has vanished is noticed within about this long, at no cost to an idle process.
+_SILENCE_SECONDS = 20
+_PARTING_SECONDS = 1
+_COPY_LIMIT = 1 << 16
+
+
+class Kind(IntEnum):
+    CHALLENGE = 1
+    HELLO = 2
+    WELCOME = 3
+    ERROR = 4
+    # A sidecar's connection.
+    WAIT = 5
+    REFUSED = 6
+    DATA = 7
+    ACK = 8
+    LEAVING = 9
+    END = 10
+    SEALED = 11
+    # The operator's connection.
+    REQUEST = 12
+    RESPONSE = 13
+    NEWS = 14
+
+
+class WireError(Exception):
+    """The peer broke the protocol, or said that we did."""
+
+
+Message = dict[str, Any]
+
+
+def parse_header(header: bytes | bytearray, limit: int) -> tuple[Kind, int]:
+    number, length = HEADER.unpack(header)
+    if not Kind.CHALLENGE <= number <= max(Kind):
+        raise WireError(f"{number} is no kind of frame; is the peer a jobscribe?")
+    if length > limit:
+        raise WireError(f"a frame of {length} bytes is over the limit of {limit}")
+    return Kind(number), length
+
+
+def parse_message(kind: Kind, body: bytes | bytearray) -> Message:
+    try:
+        message = json.loads(body)
+    except (ValueError, RecursionError):
+        message = None
+    if not isinstance(message, dict):
+        raise WireError(f"a {kind.name} frame must hold a JSON object")
+    if kind is Kind.ERROR:
+        raise WireError(str(message.get("message")))
+    return message
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._loop = asyncio.get_running_loop()
+        self._sending = asyncio.Lock()
+        connection.setblocking(False)
+        if connection.family != socket.AF_UNIX:
+            _tune(connection)
+
+    @classmethod
+    async def connect(cls, host: str, port: int) -> Self:
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                family, kind, _, _, address = (await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))[0]
+                channel = cls(socket.socket(family, kind))
+                try:
+                    await loop.sock_connect(channel._socket, address)
+                except BaseException:
+                    channel.close()
+                    raise
+        except TimeoutError:
+            raise TimeoutError(f"no answer from {host}:{port}") from None
+        return channel
+
+    def close(self) -> None:
+        """No task may still be waiting on the channel."""
+        self._socket.close()
+
+    def hang_up(self) -> None:
+        """Make whoever waits on the channel fail as if the peer had gone."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def stop_receiving(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RD)
+
+    async def say_error(self, message: str) -> None:
+        """Last words. Closing with bytes unread would reset the connection, and could take these with it."""
+        with contextlib.suppress(OSError):
+            async with asyncio.timeout(_PARTING_SECONDS):
+                await self.send(Kind.ERROR, message=message)
+                self._socket.shutdown(socket.SHUT_WR)
+                while await self._loop.sock_recv(self._socket, _COPY_LIMIT):
+                    await asyncio.sleep(0)
+
+    async def send(self, kind: Kind, /, **message: Any) -> None:
+        await self.send_frame(kind, [json.dumps(message).encode()])
+
+    async def send_frame(self, kind: Kind, parts: list[bytes | memoryview]) -> None:
+        small: list[bytes | memoryview] = [HEADER.pack(kind, sum(map(len, parts)))]
+        async with self._sending:
+            for part in parts:
+                if len(part) < _COPY_LIMIT:
+                    small.append(part)
+                    continue
+                await self._send_joined(small)
+                await self._loop.sock_sendall(self._socket, part)
+            await self._send_joined(small)
+
+    async def receive_header(self, limit: int) -> tuple[Kind, int]:
+        return parse_header(await self.receive_exactly(HEADER.size), limit)
+
+    async def receive(self, *expected: Kind, limit: int = MAX_MESSAGE) -> tuple[Kind, Message]:
+        kind, length = await self.receive_header(limit)
+        message = parse_message(kind, await self.receive_exactly(length))
+        if kind not in expected:
+            raise WireError(f"a {kind.name} frame was not expected")
+        return kind, message
+
+    async def receive_exactly(self, length: int) -> bytearray:
+        buffer = bytearray(length)
+        rest = memoryview(buffer)
+        while rest:
+            count = await self._loop.sock_recv_into(self._socket, rest)
+            if not count:
+                raise ConnectionResetError("the connection was closed")
+            rest = rest[count:]
+        return buffer
+
+    async def _send_joined(self, parts: list[bytes | memoryview]) -> None:
+        if parts:
+            await self._loop.sock_sendall(self._socket, b"".join(parts))
+            parts.clear()
+
+
+def _tune(connection: socket.socket) -> None:
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _SILENCE_SECONDS // 2)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _SILENCE_SECONDS // 4)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _SILENCE_SECONDS * 1000)

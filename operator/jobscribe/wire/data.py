@@ -1,0 +1,58 @@
+"""The DATA frame: a count, that many block headers, and then the blocks' bytes back to back."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from jobscribe.blocks import MAX_BLOCK, Block, Piece, Stream
+from jobscribe.wire.channel import WireError
+
+MAX_BLOCKS = 4096
+_HEAD = struct.Struct("!?H")
+_BLOCK = struct.Struct("!BQQQ?Q")
+MAX_DATA_FRAME = _HEAD.size + MAX_BLOCKS * _BLOCK.size + MAX_BLOCK
+# Keeps every sum of offsets, and every time, within what the index and datetime can hold.
+_MAX_NUMBER = 1 << 62
+_STREAMS = tuple(Stream)
+
+
+class Data(NamedTuple):
+    # The spool is filling up, so the archive should not wait to sync.
+    urgent: bool
+    blocks: list[Block]
+    payload_start: int
+
+
+def batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    """Gather pieces into as few frames as the limits allow."""
+    batch: list[Piece] = []
+    size = 0
+    for piece in pieces:
+        if size + len(piece[1]) > MAX_BLOCK or len(batch) == MAX_BLOCKS:
+            yield batch
+            batch, size = [], 0
+        batch.append(piece)
+        size += len(piece[1])
+    if batch:
+        yield batch
+
+
+def encode(batch: list[Piece], *, urgent: bool) -> list[bytes | memoryview]:
+    headers = b"".join(_BLOCK.pack(*block) for block, _ in batch)
+    return [_HEAD.pack(urgent, len(batch)) + headers, *(data for _, data in batch)]
+
+
+def decode(frame: bytes | bytearray) -> Data:
+    urgent, count = _HEAD.unpack_from(frame) if len(frame) >= _HEAD.size else (False, 0)
+    start = _HEAD.size + count * _BLOCK.size
+    if not 0 < count <= MAX_BLOCKS or start > len(frame):
+        raise WireError(f"a DATA frame must hold from 1 to {MAX_BLOCKS} blocks")
+    blocks, size = [], 0
+    for stream, offset, length, time_ns, lost, line_length in _BLOCK.iter_unpack(frame[_HEAD.size : start]):
+        if stream >= len(_STREAMS) or not length or max(offset + length, time_ns) >= _MAX_NUMBER:
+            raise WireError("a block's stream, length or time is out of range")
+        blocks.append(Block(_STREAMS[stream], offset, length, time_ns, lost, line_length))
+        size += 0 if lost else length
+    if size != len(frame) - start or size > MAX_BLOCK:
+        raise WireError(f"a DATA frame's blocks must add up to its bytes, and to at most {MAX_BLOCK}")
+    return Data(urgent, blocks, start)
