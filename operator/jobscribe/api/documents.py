@@ -33,7 +33,15 @@ _WORDS: dict[str, bool | None] = {
 }
 _INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(0[0-7]*)|[1-9][0-9]*)")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
-_JSON_STRING_OR_TAB = re.compile(r'"(?:[^"\\]|\\.)*+"|\t')
+# A string, a tab, or the end of an object that another follows.
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|\t|\}(?=\s*+\{)')
+_RAW_IN_JSON_ONLY = r"[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]"
+_SIGNS = {
+    "\xa0": "Replace the no-break space here or on the line above with an ordinary one.",
+    "^```": "Remove the lines of ```, which are Markdown's.",
+    r"^\s*//": "JSON has no comments, and YAML's begin with #.",
+    r"\{\{": "If this is a template, render it first.",
+}
 
 # Each field's line and, in the same form, the lines of what it holds.
 Lines = dict[str | int, tuple[int, "Lines"]]
@@ -61,7 +69,7 @@ def read_documents(data: bytes, source: str) -> list[Document]:
     text = _decode(data, source)
     builder = _Builder(source)
     try:
-        nodes = list(yaml.compose_all(_json_as_yaml(text), _Composer))
+        nodes = _compose(text)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, source) from None
     except yaml.reader.ReaderError as error:
@@ -81,42 +89,56 @@ def _decode(data: bytes, source: str) -> str:
             fix="Check that it is the job's file. Keep data in an image or on a volume.",
         )
     try:
-        return data.decode(json.detect_encoding(data))
+        # Files that were joined with cat keep their byte order marks.
+        return data.decode(json.detect_encoding(data)).replace("\n\ufeff", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UserError(f"{source}:{line}: this is not UTF-8 text.", fix="Save the file as UTF-8.") from None
 
 
-def _json_as_yaml(text: str) -> str:
-    """JSON is YAML but for tabs, surrogate pairs and some raw characters. Lines stay where they are."""
+def _compose(text: str) -> list[yaml.Node]:
+    if not _is_json(text):
+        return list(yaml.compose_all(text, _Composer))
+    # jq prints one object after another. As a list they are one YAML document, with every line in its place.
+    (listed,) = yaml.compose_all(f"[{_JSON_TOKEN.sub(_as_yaml, text)}]", _Composer)
+    return list(listed.value)
 
-    def rewrite(match: re.Match[str]) -> str:
-        if match[0] == "\t":
-            return " "
-        string = json.dumps(json.loads(match[0]), ensure_ascii=False)
-        return re.sub(r"[\x7f-\x9f\u2028\u2029\ufffe\uffff]", lambda raw: f"\\u{ord(raw[0]):04x}", string)
 
-    if not re.match(r'\s*\{\s*"', text):
-        return text
+def _is_json(text: str) -> bool:
     try:
-        return _JSON_STRING_OR_TAB.sub(rewrite, text)
+        json.loads("[" + _JSON_TOKEN.sub(lambda token: "}," if token[0] == "}" else token[0], text) + "]")
     except ValueError:
-        return text
+        return False
+    return True
+
+
+def _as_yaml(token: re.Match[str]) -> str:
+    """JSON is YAML but for tabs, surrogate pairs and a few characters that YAML wants escaped."""
+    if not token[0].startswith('"'):
+        return "}," if token[0] == "}" else " "
+    string = json.dumps(json.loads(token[0]), ensure_ascii=False)
+    return re.sub(_RAW_IN_JSON_ONLY, lambda raw: f"\\u{ord(raw[0]):04x}", string)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> UserError:
+    if re.match(r'\s*\{\s*"', text) and "\n---" not in text:
+        try:
+            json.loads(text)
+        except json.JSONDecodeError as fault:
+            cause = f"{source}:{fault.lineno}: this is not valid JSON: {fault.msg}."
+            return UserError(cause, fix="Check the commas, quotes and brackets.")
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     problem = error.problem or "it cannot be read"
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         problem += f", {error.context} from line {error.context_mark.line + 1}"
+    # A parser often notices a fault one line late.
+    near = "\n".join(text.split("\n")[max(line - 2, 0) : line])
+    likely = (fix for sign, fix in _SIGNS.items() if re.search(sign, near, re.MULTILINE))
+    fix = next(likely, "Check the indentation, quotes and brackets. Quote a value that holds ': ' or ' #'.")
     if "'\\t'" in problem:
         fix = "Use spaces, not tabs."
     elif "undefined alias" in problem:
         fix = "Define the anchor earlier in the same document, or quote a value that begins with *."
-    elif "{{" in "".join(text.split("\n")[line - 1 : line]):
-        fix = "If this is a template, render it first."
-    else:
-        fix = "Check the indentation, quotes and brackets. Quote a value that holds ': ' or ' #'."
     return UserError(f"{source}:{line}: this is not valid YAML: {problem}.", fix=fix)
 
 
@@ -125,6 +147,13 @@ class _Composer(yaml.BaseLoader):
         if kind is yaml.ScalarNode and implicit[0]:
             return _PLAIN
         return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+
+    def scan_flow_scalar(self, style: Any) -> Any:
+        try:
+            return super().scan_flow_scalar(style)
+        except (ValueError, OverflowError):
+            mark = self.get_mark()
+            raise yaml.MarkedYAMLError(problem="this \\U escape is no character", problem_mark=mark) from None
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         # YAML lets a later anchor take an earlier one's name, which PyYAML would refuse.
@@ -183,6 +212,8 @@ class _Builder:
                 return base64.b64decode(node.value).decode(errors="replace")
             except ValueError:
                 raise self._error(node, "this !!binary value is not base64", "Encode it again.") from None
+        if re.search("[\ud800-\udfff]", node.value):
+            raise self._error(node, "this \\u escape is half of a character", "Write the character itself.")
         return node.value
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> tuple[dict[str, Any], Lines]:
@@ -210,6 +241,8 @@ class _Builder:
         if key is None or isinstance(key, dict | list):
             fix = "Quote it. If this is a template with {{ }}, render it first."
             raise self._error(node, "a key must be text", fix)
+        if isinstance(key, str) and key.startswith("\xa0"):
+            raise self._error(node, "this line is indented with a no-break space", "Use ordinary spaces.")
         return key if isinstance(key, str) else json.dumps(key)
 
     def _merged(self, node: yaml.Node, depth: int) -> list[tuple[dict[str, Any], Lines]]:

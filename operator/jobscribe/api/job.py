@@ -3,7 +3,7 @@
 A field's docstring is its description in both of those.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
@@ -12,7 +12,7 @@ from pydantic.json_schema import SkipJsonSchema
 from jobscribe.api import names
 from jobscribe.api.problems import first_problem
 from jobscribe.api.quantities import parse_duration, parse_size
-from jobscribe.api.schema import OpenSection, Rule, Section
+from jobscribe.api.schema import FieldPath, OpenSection, Rule, Section
 from jobscribe.api.template import Template, refuse_host_ports, refuse_mounts_by_worker_id
 from jobscribe.api.template import worker_container as worker_container
 from jobscribe.api.values import (
@@ -49,6 +49,11 @@ UNSUPPORTED = {
         "size(self) == 0", lambda files: not files, "Remove it, and have the program log to stdout or stderr."
     ),
 }
+
+
+def _no_crd_default(schema: dict[str, Any]) -> None:
+    """The API server would store a default in every job, and then mpi could not choose another."""
+    del schema["default"]
 
 
 class Master(Section):
@@ -142,8 +147,7 @@ class Spec(Section):
     backoff_limit: int = Field(3, ge=0, le=_INT32)
     """Failures allowed for each worker, or for the whole job under `restartScope: Job`. One more fails
     the job."""
-    # The CRD gets no default from a factory, which leaves mpi free to choose another.
-    restart_scope: Literal["Worker", "Job"] = Field(default_factory=lambda: "Worker")
+    restart_scope: Literal["Worker", "Job"] = Field("Worker", json_schema_extra=_no_crd_default)
     """Who runs again after a failure: that worker, or everyone. Unset means Worker."""
     mpi: Annotated[bool, UNSUPPORTED["mpi"]] = False
     """Not supported by this version. Worker 0's command is mpirun, and the other pods only host ranks."""
@@ -163,6 +167,13 @@ class Spec(Section):
     def start_timeout_seconds(self) -> float | None:
         return None if self.start_timeout is None else parse_duration(self.start_timeout)
 
+    def templates(self) -> Iterator[tuple[FieldPath, dict[str, Any]]]:
+        """Each pod template, with its path below the spec."""
+        if self.master:
+            yield ("master", "template"), self.master.template
+        for index, group in enumerate(self.workers):
+            yield ("workers", index, "template"), group.template
+
     @model_validator(mode="after")
     def _templates_fit_their_groups(self) -> Self:
         if self.master:
@@ -177,8 +188,9 @@ class Spec(Section):
 
 
 _SPOOL_FOR_EACH_WORKER = Rule(
-    cel="!isQuantity(string(self.logging.spoolSize)) || quantity(string(self.logging.spoolSize))"
-    ".asApproximateFloat() >= double(self.workers.map(g, g.workersPerPod).max()) * 1048576.0",
+    cel="size(self.workers) == 0 || !isQuantity(string(self.logging.spoolSize))"
+    " || quantity(string(self.logging.spoolSize)).asApproximateFloat()"
+    " >= double(self.workers.map(g, g.workersPerPod).max()) * 1048576.0",
     holds=lambda spec: spec.logging.spool_bytes >= max(g.workers_per_pod for g in spec.workers) << 20,
     cause="must be at least 1Mi for each worker in a pod",
     fix="Raise it, or lower workersPerPod.",

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from jobscribe.api import names
+from jobscribe.api import names, pod_fields
 from jobscribe.api.documents import Document, read_documents
 from jobscribe.api.job import Job, parse_job
 from jobscribe.api.problems import FieldError, show
-from jobscribe.api.schema import likely_name
+from jobscribe.api.schema import FieldPath, likely_name
 from jobscribe.errors import UserError
 
 
@@ -42,6 +42,7 @@ def read_job_file(data: bytes, source: str) -> JobFile:
         _require_object(other)
     try:
         job = parse_job(jobs[0].value)
+        _refuse_slips(job)
     except FieldError as error:
         raise UserError(f"{jobs[0].where(error.path)}: {error.cause}", fix=error.fix) from None
     return JobFile(job, jobs[0].value, [other.value for other in others])
@@ -64,6 +65,28 @@ def _is_job(value: dict[str, Any]) -> bool:
     if str(value.get("apiVersion")).startswith(f"{names.GROUP}/") or value.get("kind") == names.KIND:
         return True
     return "apiVersion" not in value and likely_name(value.get("kind"), [names.KIND]) is not None
+
+
+def _refuse_slips(job: Job) -> None:
+    """In a cluster the API server finds these, but with no line. A local run would ignore them in silence."""
+    _refuse_near_misses(("metadata",), job.metadata.model_extra or {}, pod_fields.METADATA)
+    for path, template in job.spec.templates():
+        path = ("spec", *path)
+        _refuse_near_misses(path, template, ("metadata", "spec"))
+        _refuse_near_misses((*path, "metadata"), template.get("metadata", {}), pod_fields.METADATA)
+        _refuse_near_misses((*path, "spec"), template["spec"], pod_fields.POD_SPEC)
+        for key in "containers", "initContainers":
+            for position, container in enumerate(template["spec"].get(key, [])):
+                _refuse_near_misses((*path, "spec", key, position), container, pod_fields.CONTAINER)
+
+
+def _refuse_near_misses(path: FieldPath, given: dict[str, Any], known: tuple[str, ...]) -> None:
+    # A name unlike any that we know may be a newer Kubernetes' own.
+    for written in (key for key in given if key not in known):
+        about_as_long = [name for name in known if abs(len(name) - len(written)) <= 3]
+        jumbled = next((name for name in known if sorted(name) == sorted(written)), None)
+        if likely := jumbled or likely_name(written, about_as_long, cutoff=0.8):
+            raise FieldError((*path, written), "is not a known field", f"Did you mean {likely}?")
 
 
 def _require_object(other: Document) -> None:

@@ -31,7 +31,7 @@ def parse_size(text: str | int) -> int:
     if not match:
         raise UserError(f"{text!r} is not a size.", fix=_size_fix(str(text)))
     unit = match[3] or ""
-    size = math.ceil(Fraction(match[1]) * (_BYTES.get(unit) or 10 ** int(unit[1:])))
+    size: int = math.ceil(Fraction(match[1]) * (_BYTES.get(unit) or 10 ** int(unit[1:])))
     if size >= 1 << 63:
         raise UserError(f"{text!r} is too large a size.", fix="Stay below 8Ei.")
     return size

@@ -191,7 +191,7 @@ def _worker_rule(cel: str, field: str, *, wanted: bool, cause: str, fix: str) ->
 
     return Rule(
         cel=f"{_CHOSEN} ? self.spec.containers.all(c, c.name != {_CHOICE} || ({cel}))"
-        f" : [self.spec.containers[0]].all(c, {cel})",
+        f" : size(self.spec.containers) == 0 || [self.spec.containers[0]].all(c, {cel})",
         holds=holds,
         cause=f"{field} {cause}",
         fix=fix,

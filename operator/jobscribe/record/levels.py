@@ -21,6 +21,8 @@ _JAVA_MORE = re.compile(rb"\s++(?:at [^\s(]++\(|\.\.\. \d|Suppressed: )|\s*+Caus
 _GO_START = re.compile(rb"goroutine \d++ \[")
 _GO_MORE = re.compile(rb"goroutine \d++ \[|\t\S.*:\d++|created by \S|(?:[\w./-]+\.\S+|panic)\(.*\)\s*$")
 _PYTHON_START = b"Traceback (most recent call last):"
+# With a small letter, so that "ERROR: ..." from another writer is not taken for one.
+_PYTHON_EXCEPTION = re.compile(rb"(?=[^:]*[a-z])[\w.<>]++(?:: |\s*$)")
 _PYTHON_CHAIN = (b"During handling of the above exception", b"The above exception was the direct cause")
 _PYTHON_TOP_FRAME = re.compile(rb"  File .*, in (?:<module>|_run_module_as_main)\s*$")
 
@@ -72,8 +74,13 @@ class LevelFilter(Generic[T]):
         self._header_logger = b""
         self._held: list[T] = []
 
+    @property
+    def held(self) -> tuple[T, ...]:
+        """The tokens of the last lines, whose fate is not yet known."""
+        return tuple(self._held)
+
     def feed(self, line: bytes, token: T) -> list[T]:
-        """The tokens now known to be shown, in order. A line whose fate depends on the next is held back."""
+        """The tokens now known to be shown, in order. Lines whose fate depends on the next are held."""
         if self.shows_everything:
             return [token]
         head = head_of(line)
@@ -100,8 +107,8 @@ class LevelFilter(Generic[T]):
         """Gives up the held lines as shown. Call it when the stream ends or goes quiet."""
         if not self._held:
             return []
-        # What belongs to a line that is now shown must be shown too.
-        return self._release(_After.SHOWN)
+        # The rest of a trace that is now shown is shown too. A header still names the next line's logger.
+        return self._release(_After.JUL_HEADER if self._after is _After.JUL_HEADER else _After.SHOWN)
 
     def _release(self, after: _After, *tokens: T) -> list[T]:
         shown, self._held, self._after = [*self._held, *tokens], [], after
@@ -143,8 +150,10 @@ class LevelFilter(Generic[T]):
             # An uncaught exception's traceback starts at the program's top. A logged one starts at its try.
             case _After.PYTHON_START if head.startswith(b"  File ") and not _PYTHON_TOP_FRAME.match(head):
                 return _After.PYTHON_FRAME
-            case _After.PYTHON_FRAME:
-                return _After.PYTHON_FRAME if head.startswith(b"  ") else _After.PYTHON_EXCEPTION
+            case _After.PYTHON_FRAME if head.startswith(b"  "):
+                return _After.PYTHON_FRAME
+            case _After.PYTHON_FRAME if _PYTHON_EXCEPTION.match(head):
+                return _After.PYTHON_EXCEPTION
             case _After.PYTHON_EXCEPTION if not head.strip() or head.startswith(_PYTHON_CHAIN):
                 return _After.PYTHON_EXCEPTION
             case _After.PYTHON_EXCEPTION if head.startswith(_PYTHON_START):

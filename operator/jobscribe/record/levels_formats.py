@@ -33,21 +33,26 @@ _LEVEL_KEYS = ("level", "levelname", "severity", "log.level", "lvl", "loglevel",
 _LOGGER_KEYS = ("logger", "logger_name", "loggerName", "log.logger", "name", "target")
 
 _PARTS = {
-    b"LEVEL": b"|".join(sorted(_PRINTED, key=len, reverse=True)),
+    b"LEVEL": b"|".join(_PRINTED),
     b"NAME": rb"[A-Za-z_][\w$]*+(?:(?:\.|::|-)[\w$]++)*+",
     b"DOTTED": rb"[A-Za-z_][\w$]*+(?:(?:\.|::)[\w$]++)++",
     # A date, a time, or both, with any zone.
     b"TIME": rb"""(?:[A-Z][a-z]{2}\ ++(?:[A-Z][a-z]{2}\ ++)?\d\d?,?\ (?:\d{4}\ )?)?
-        \d{1,4}[-/:](?:\d\d?|[A-Z][a-z]{2})[-/:\ ]\d[-+\d/:.,TZ]*+(?:\ \d[-+\d:.,Z]*+)?
+        \d{1,4}(?:[-/:]\d\d?|[-/\ ][A-Z][a-z]{2})[-/:\ ]\d[-+\d/:.,TZ]*+(?:\ \d[-+\d:.,Z]*+)?
         (?:\ [AP]M)?(?:\ (?:[-+]\d{4}|UTC|GMT))?""",
     # A thread, a process, a source line or a time, in brackets.
     b"BOXED": rb"\[(?:[^\[\]]|\[[^\]]*+\])*+\]|\{[^}]*+\}|\([^)]*+\)",
+    b"FIELDS": rb"[-\s|:]*+(?:(?:%TIME|\d++\ ---|%BOXED)[-\s|]*+){0,4}+",
     b"PAIR": rb"""[\w.@-]++=(?:"(?:[^"\\]|\\.)*+"|[^\s"]*+)\ ++""",
 }
 
 
+def _expand(pattern: bytes) -> bytes:
+    return re.sub(rb"%([A-Z]+)", lambda part: b"(?:%s)" % _expand(_PARTS[part[1]]), pattern)
+
+
 def _compile(pattern: bytes) -> re.Pattern[bytes]:
-    return re.compile(re.sub(rb"%([A-Z]+)", lambda part: b"(?:%s)" % _PARTS[part[1]], pattern), re.VERBOSE)
+    return re.compile(_expand(pattern), re.VERBOSE)
 
 
 _RECORD = _compile(
@@ -72,13 +77,14 @@ _RECORD = _compile(
     """
 )
 # After the level: fields such as the thread, then the logger. Kafka's comes last, in parentheses.
+# A name with no dot is tried last, since it may be the message's first word.
 _LOGGER = _compile(
     rb"""
     :(?P<python>%NAME):
-    | [-\s|:]*+(?:(?:%TIME|\d++\ ---|%BOXED)[-\s|]*+){0,4}
-      (?:(?P<named>%NAME)(?=\ *+:|\ ++[-|]\ |\ ++\[)|(?P<dotted>%DOTTED)(?=\s))
-    | (?:[-\s|]*+%BOXED){0,3}?[-\s|]*+\[(?P<boxed>%DOTTED)\]
+    | %FIELDS(?P<dotted>%DOTTED)(?=\ *+:|\ ++[-|]\ |\ ++\[)
+    | (?:[-\s|]*+%BOXED){0,3}?[-\s|]*+\[(?:[\w-]++:)?(?P<boxed>%DOTTED)(?:[:@][\w:]++)?\]
     | .*\ \((?P<last>%DOTTED)\)\s*$
+    | %FIELDS(?:(?P<named>%NAME)(?=\ *+:|\ ++[-|]\ |\ ++\[)|(?P<bare>%DOTTED)(?=\s))
     """
 )
 _LOGFMT_LOGGER = _compile(rb"""%PAIR*?(?:logger|component|module)="?([^\s"]++)""")
