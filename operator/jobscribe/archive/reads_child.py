@@ -1,0 +1,122 @@
+"""The processes that answer reads, so that no query can take the writer's time or its memory.
+
+Run as a module, this waits for connections from the read server and forks for each. A fork starts in a
+millisecond and shares the imported code, where a new interpreter would take a third of a second and 30 MiB.
+"""
+
+import fcntl
+import gc
+import json
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import ValidationError
+
+from jobscribe.errors import UserError
+from jobscribe.record.layout import RunPaths
+from jobscribe.record.reading import frames
+from jobscribe.record.reading.catalog import read_catalog
+from jobscribe.record.reading.copying import send_run
+from jobscribe.record.reading.events import Idle
+from jobscribe.record.reading.frames import Failure, Framed
+from jobscribe.record.reading.reader import read_logs
+from jobscribe.record.reading.routes import CopyRequest, LogsRequest, unknown_request
+
+_BUFFER = 1 << 16
+_HEARTBEAT = 5.0
+
+
+def main() -> None:
+    volume = Path(sys.argv[1])
+    control = socket.socket(fileno=sys.stdin.fileno())
+    os.nice(10)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()
+    while descriptors := socket.recv_fds(control, 1, 2)[1]:
+        try:
+            if os.fork() == 0:
+                control.close()
+                _live_one_life(volume, *descriptors)
+        except OSError as error:
+            print(f"Cannot start a reader: {error}", file=sys.stderr)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _live_one_life(volume: Path, connection: int, lifeline: int) -> None:
+    try:
+        _die_with(lifeline)
+        with open(connection, "rb", closefd=False) as asked, open(connection, "wb", _BUFFER) as answer:
+            _answer(volume, json.loads(asked.readline()), asked.read(), answer)
+    except ConnectionError:
+        pass
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _die_with(lifeline: int) -> None:
+    """The kernel sends SIGIO when the server's end closes. That kills even a search that never returns."""
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    with suppress(BlockingIOError):
+        os.read(lifeline, 1)
+        raise ConnectionError("the server has gone already")
+
+
+def _answer(volume: Path, route: dict[str, str], body: bytes, out: BinaryIO) -> None:
+    """One byte says whether the request was good. The body of the HTTP response follows."""
+    try:
+        if route["name"] == "runs":
+            out.write(b"+" + read_catalog(volume, route.get("job")).model_dump_json().encode())
+            return
+        records = _records(route["name"], RunPaths(volume, route["job"], route["run"]), body)
+    except (UserError, OSError, ValidationError) as error:
+        out.write(b"-" + _failure(error).model_dump_json().encode())
+        return
+    out.write(b"+")
+    sent_since_idle, beat = True, 0.0
+    try:
+        for record in records:
+            if not isinstance(record, Idle):
+                out.write(frames.encode(record))
+                sent_since_idle = True
+            elif sent_since_idle or time.monotonic() - beat > _HEARTBEAT:
+                out.write(frames.encode(record))
+                out.flush()
+                sent_since_idle, beat = False, time.monotonic()
+    except ConnectionError:
+        raise
+    except (UserError, OSError) as error:
+        out.write(frames.encode(_failure(error)))
+
+
+def _records(name: str, paths: RunPaths, body: bytes) -> Iterator[Framed]:
+    if name == "logs":
+        logs = LogsRequest.model_validate_json(body)
+        return read_logs(paths, logs.query, logs.marks, served=True)
+    copy = CopyRequest.model_validate_json(body)
+    return send_run(paths, {file.path: file for file in copy.have}, follow=copy.follow, served=True)
+
+
+def _failure(error: UserError | OSError | ValidationError) -> Failure:
+    if isinstance(error, ValidationError):
+        error = unknown_request(error)
+    if isinstance(error, UserError):
+        return Failure(cause=error.cause, fix=error.fix)
+    return Failure(cause=f"The archive pod cannot read its volume: {error}.")
+
+
+if __name__ == "__main__":
+    main()

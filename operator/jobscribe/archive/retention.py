@@ -1,0 +1,70 @@
+"""Keeps a claim within its limits of age and size, by removing ended runs."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+from jobscribe.errors import UserError
+from jobscribe.record.layout import RunPaths
+from jobscribe.record.pruning import Report, Rule, Selection, finish_removals, remove_run
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 60.0
+_SHORTEST_PAUSE = 1.0
+
+
+class Retention:
+    def __init__(self, volume: Path, release: Callable[[RunPaths], Awaitable[bool]]) -> None:
+        """`release` is asked before each removal, and says False of a run that is still in use."""
+        self._volume, self._release = volume, release
+        self._rule = Rule()
+        self._changed = asyncio.Event()
+        self._pruning = asyncio.Lock()
+
+    def configure(self, max_age_seconds: float | None, max_bytes: int | None) -> None:
+        rule = Rule(max_age_seconds=max_age_seconds, max_bytes=max_bytes)
+        if rule != self._rule:
+            self._rule = rule
+            self._changed.set()
+
+    async def run(self) -> None:
+        while True:
+            self._changed.clear()
+            try:
+                await self.prune(Rule())
+            except (OSError, UserError) as error:
+                log.warning("Retention failed, and will try again: %s", error)
+            age = self._rule.max_age_seconds
+            pause = _LONGEST_PAUSE if age is None else min(max(age / 2, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), pause)
+
+    async def prune(self, rule: Rule, *, dry_run: bool = False) -> Report:
+        """A rule with no limit takes the claim's own."""
+        if not rule.has_limit:
+            # A size is a limit for the whole claim, and says nothing of one job.
+            update = {"job": rule.job, "max_bytes": None} if rule.job else {}
+            rule = self._rule.model_copy(update=update)
+        async with self._pruning:
+            if not dry_run:
+                await asyncio.to_thread(finish_removals, self._volume)
+            selection = await asyncio.to_thread(Selection, self._volume, rule, served=True)
+            while victim := await asyncio.to_thread(selection.next_victim):
+                paths, record = victim
+                if not dry_run:
+                    if not await self._release(paths):
+                        selection.warnings.append(f"Run {paths.run} of job {paths.job} is still in use.")
+                        continue
+                    await asyncio.to_thread(remove_run, paths, record)
+                    log.info(
+                        "Removed run %s of job %s (%s, %d bytes)",
+                        paths.run,
+                        paths.job,
+                        record.reason,
+                        record.bytes,
+                    )
+                selection.note_removed(record)
+            return selection.report()

@@ -1,0 +1,3 @@
+from jobscribe.cli.main import main
+
+main()

@@ -1,0 +1,62 @@
+"""What `run` does once a job has started, wherever it runs: print, save, and give the verdict."""
+
+import threading
+from pathlib import Path
+
+from jobscribe.cli import terminal
+from jobscribe.cli.options import Where
+from jobscribe.cli.printing import LinePrinter
+from jobscribe.cli.saving import Saved, describe, save_run
+from jobscribe.cli.sources.base import Run
+from jobscribe.record.model import RunInfo
+from jobscribe.record.reading.events import Query
+
+_NEVER = 2**63 - 1
+
+
+def follow(run: Run, *, quiet: bool) -> RunInfo:
+    """Returns when the run ends. A quiet follower reads no log, and still hears what is missing from it."""
+    query = Query(follow=True, since_ns=_NEVER if quiet else None)
+    events = run.volume.logs(run.info, query)
+    return LinePrinter(run.info.plan.members).print_all(events).info
+
+
+class BackgroundSave:
+    def __init__(self, run: Run, target: Path) -> None:
+        self._outcome: Saved | Exception | None = None
+        self._thread = threading.Thread(target=self._save, args=(run, target), daemon=True)
+        self._thread.start()
+
+    def finish(self) -> None:
+        self._thread.join()
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        assert self._outcome is not None
+        terminal.say(describe(self._outcome))
+
+    def _save(self, run: Run, target: Path) -> None:
+        try:
+            self._outcome = save_run(run, target, follow=True)
+        except Exception as error:
+            terminal.warn(f"saving has stopped: {error}")
+            self._outcome = error
+
+
+def say_verdict(job: str, result: str, reason: str, message: str, *, seconds: float | None = None) -> int:
+    """Gives the exit code."""
+    took = "" if seconds is None else f" after {terminal.duration_text(seconds)}"
+    verb = {"Succeeded": "succeeded", "Deleted": "was deleted"}.get(result, "failed")
+    why = "" if result == "Succeeded" and reason != "LogsIncomplete" else f" ({reason})"
+    succeeded = result == "Succeeded"
+    terminal.say(
+        f"Job {job} {verb}{took}{why}. {message}".rstrip(), terminal.GREEN if succeeded else terminal.RED
+    )
+    return 0 if succeeded else 1
+
+
+def run_seconds(info: RunInfo) -> float | None:
+    return (info.verdict.time - info.created).total_seconds() if info.verdict else None
+
+
+def say_where(info: RunInfo, where: Where) -> None:
+    terminal.say(f"Its logs: {where.command('logs', info.job, '--run', info.run)}", terminal.DIM)

@@ -1,0 +1,140 @@
+"""The flags that say where runs are, which the verbs share."""
+
+import functools
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from jobscribe.cli.sources.base import Source
+    from jobscribe.cli.sources.cluster import Cluster
+
+Verb = Callable[..., Any]
+
+
+def default_folder() -> Path:
+    return Path.home() / ".jobscribe"
+
+
+@dataclass(frozen=True)
+class Where:
+    folder: Path | None = None
+    local: bool = False
+    namespace: str | None = None
+    context: str | None = None
+    kubeconfig: str | None = None
+    claim: str | None = None
+
+    @property
+    def path(self) -> Path | None:
+        """The folder to use, or None for a cluster."""
+        return self.folder.expanduser() if self.folder else default_folder() if self.local else None
+
+    @property
+    def cluster_flags(self) -> dict[str, str]:
+        given = {"-n": self.namespace, "--context": self.context, "--kubeconfig": self.kubeconfig}
+        return {flag: value for flag, value in (given | {"--claim": self.claim}).items() if value}
+
+    def command(self, *words: str) -> str:
+        """A command line that looks in the same place, to show to the user."""
+        flags = [word for pair in self.cluster_flags.items() for word in pair]
+        if self.path:
+            flags = ["--local"] if self.path == default_folder() else ["--dir", str(self.path)]
+        return f"{click.get_current_context().find_root().info_name} {shlex.join([*words, *flags])}"
+
+    def source(self) -> "Source":
+        if self.path is None:
+            return self.cluster()
+        from jobscribe.cli.sources.folder import Folder
+
+        return Folder(self.path)
+
+    def cluster(self) -> "Cluster":
+        from jobscribe.cli.sources.cluster import Cluster
+        from jobscribe.kube.access import Access, ClusterChoice
+
+        return Cluster(Access(ClusterChoice(self.kubeconfig, self.context, self.namespace)), self.claim)
+
+    @classmethod
+    def take(cls, given: dict[str, Any]) -> "Where":
+        return cls(**{field.name: given.pop(field.name) for field in fields(cls) if field.name in given})
+
+
+def _namespace(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    if value and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value):
+        raise click.BadParameter(
+            f"{value!r} cannot be a namespace: use lower-case letters, digits and dashes."
+        )
+    return value
+
+
+def where_options(*, claim: bool = True) -> Callable[[Verb], Verb]:
+    """Adds the flags, and passes them on as `where`."""
+    options = [
+        click.option("--local", is_flag=True, help="Use $HOME/.jobscribe, and no cluster."),
+        click.option(
+            "--dir",
+            "folder",
+            type=click.Path(file_okay=False, path_type=Path),
+            metavar="DIR",
+            help="Use this folder, laid out like the volume, and no cluster.",
+        ),
+        click.option("-n", "--namespace", metavar="NAME", callback=_namespace, help="As for kubectl."),
+        click.option("--context", metavar="NAME", help="As for kubectl."),
+        click.option("--kubeconfig", type=click.Path(dir_okay=False), help="As for kubectl."),
+    ]
+    if claim:
+        options.append(click.option("--claim", metavar="NAME", help="Look on this claim alone."))
+
+    def decorate(verb: Verb) -> Verb:
+        @functools.wraps(verb)
+        def with_where(**given: Any) -> Any:
+            where = Where.take(given)
+            if where.path and where.claim:
+                raise click.UsageError("--claim is for a cluster, and --local and --dir use none.")
+            return verb(where=where, **given)
+
+        for option in reversed(options):
+            with_where = option(with_where)
+        return with_where
+
+    return decorate
+
+
+def _job_name(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    """kubectl's way of naming a job works too."""
+    return value and re.sub(r"^(djobs?|distributedjobs?)(\.jobscribe\.dev)?/", "", value)
+
+
+def _complete_job(ctx: click.Context, param: click.Parameter, begun: str) -> list[str]:
+    from jobscribe.errors import UserError
+
+    try:
+        source = Where.take(dict(ctx.params)).source()
+        found = {
+            *source.job_names(),
+            *(job for volume in source.volumes() for job in volume.catalog("-").jobs),
+        }
+    except (UserError, OSError):
+        return []
+    return sorted(name for name in found if name.startswith(begun))
+
+
+def job_argument(*, required: bool = True) -> Callable[[Verb], Verb]:
+    return click.argument("job", required=required, callback=_job_name, shell_complete=_complete_job)
+
+
+run_option = click.option(
+    "--run",
+    "which",
+    metavar="ID|previous|last-failed",
+    shell_complete=lambda ctx, param, begun: [
+        word for word in ("previous", "last-failed") if word.startswith(begun)
+    ],
+    help="Which run of the job. The default is the newest.",
+)

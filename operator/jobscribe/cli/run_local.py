@@ -1,0 +1,58 @@
+"""`run --local`: the job as plain processes, followed through its folder like any other."""
+
+import os
+import signal
+from contextlib import ExitStack, suppress
+from types import FrameType
+
+from jobscribe.api.job import Job
+from jobscribe.cli.following import BackgroundSave, follow, run_seconds, say_verdict, say_where
+from jobscribe.cli.options import Where, default_folder
+from jobscribe.cli.sources.base import Run
+from jobscribe.cli.sources.folder import Folder
+from jobscribe.errors import UserError
+from jobscribe.local.runner import LocalRun
+from jobscribe.record import store
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run_locally(job: Job, where: Where, *, quiet: bool, save: bool) -> int:
+    volume = where.path
+    assert volume is not None
+    volume.mkdir(parents=True, exist_ok=True)
+    caught: list[int] = []
+    local: LocalRun | None = None
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        caught.append(number)
+        if local:
+            local.stop()
+        if len(caught) == 1:
+            # Not through sys.stderr, which the interrupted code may be in the middle of.
+            with suppress(OSError):
+                os.write(2, b"\njobscribe: stopping the workers; Ctrl-C again kills them\n")
+
+    with ExitStack() as stack:
+        for number in _STOP_SIGNALS:
+            # Under nohup a hang-up is to be ignored.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, stop))
+        local = stack.enter_context(LocalRun(job, volume))
+        if caught:
+            local.stop()
+        run = Run(Folder(volume), store.read_info(local.paths))
+        elsewhere = save and volume.resolve() != default_folder().resolve()
+        saving = BackgroundSave(run, default_folder()) if elsewhere else None
+        follow(run, quiet=quiet)
+        info = local.wait()
+    if saving:
+        saving.finish()
+    if info.verdict is None:
+        raise UserError(
+            f"Job {info.job} stopped with no verdict.", fix=f"What it printed is in {local.paths.logs}."
+        )
+    verdict = info.verdict
+    code = say_verdict(info.job, verdict.result, verdict.reason, verdict.message, seconds=run_seconds(info))
+    say_where(info, where)
+    return 128 + caught[0] if caught and code else code

@@ -1,0 +1,55 @@
+"""What every source of runs offers."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from jobscribe.cli.sources.jobs import JobState
+from jobscribe.record.model import RunInfo
+from jobscribe.record.pruning import Report, Rule
+from jobscribe.record.reading.catalog import Catalog
+from jobscribe.record.reading.copying import Copied, CopyEvent
+from jobscribe.record.reading.events import Event, Query
+
+
+class Volume(Protocol):
+    @property
+    def title(self) -> str:
+        """Words that follow "on" in a message."""
+
+    def catalog(self, job: str | None) -> Catalog: ...
+
+    def logs(self, run: RunInfo, query: Query) -> Iterator[Event]:
+        """Each line once, whatever happens to the connection."""
+
+    def copy(
+        self, run: RunInfo, survey: Callable[[], Mapping[str, Copied]], *, follow: bool
+    ) -> Iterator[CopyEvent]:
+        """`survey` says what the copy holds, and is asked again after a broken connection."""
+
+    def prune(self, rule: Rule, *, dry_run: bool) -> Report: ...
+
+
+class Source(Protocol):
+    @property
+    def title(self) -> str:
+        """Words that follow "in" in a message."""
+
+    @property
+    def elsewhere(self) -> str:
+        """Where else a job that is not here may be, as a sentence."""
+
+    def volumes(self, *, expecting: str | None = None) -> list[Volume]:
+        """`expecting` is the claim that a job says it is on."""
+
+    def job(self, name: str) -> JobState | None:
+        """The job's object, where there is such a thing."""
+
+    def job_names(self) -> list[str]:
+        """Jobs that may have no run yet."""
+
+
+@dataclass(frozen=True)
+class Run:
+    volume: Volume
+    info: RunInfo

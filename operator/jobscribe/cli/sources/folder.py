@@ -1,0 +1,80 @@
+"""A folder laid out like the volume: local runs, saved copies, or a mounted claim."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobscribe.cli.sources.base import Volume
+from jobscribe.errors import UserError
+from jobscribe.record.layout import LOCK_FILE, RunPaths
+from jobscribe.record.model import RunInfo
+from jobscribe.record.pruning import Report, Rule, Selection, finish_removals, remove_run
+from jobscribe.record.reading.catalog import Catalog, read_catalog
+from jobscribe.record.reading.copying import Copied, CopyEvent, send_run
+from jobscribe.record.reading.events import Cursor, Event, Query
+from jobscribe.record.reading.reader import read_logs
+from jobscribe.record.reading.watch import is_locked
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A source with one volume: itself."""
+
+    path: Path
+
+    @property
+    def title(self) -> str:
+        return str(self.path)
+
+    @property
+    def elsewhere(self) -> str:
+        return "Name another folder with --dir, or leave out --dir and --local to look on the cluster."
+
+    def volumes(self, *, expecting: str | None = None) -> list[Volume]:
+        if not self.path.is_dir():
+            raise UserError(f"There is no folder {self.path}.", fix=self.elsewhere)
+        # Listing passes over folders that it may not read, which would make this one look empty.
+        os.scandir(self.path).close()
+        for depth, (what, marker) in enumerate([("job", "logs/../run.json"), ("run", "run.json")]):
+            if (self.path / marker).exists() and (depth or (self.path / "logs").is_symlink()):
+                raise UserError(
+                    f"{self.path} is the folder of one {what}.",
+                    fix=f"Name the folder that holds the jobs: --dir {self.path.resolve().parents[depth]}",
+                )
+        return [self]
+
+    def job(self, name: str) -> None:
+        return None
+
+    def job_names(self) -> list[str]:
+        return []
+
+    def paths(self, run: RunInfo) -> RunPaths:
+        return RunPaths(self.path, run.job, run.run)
+
+    def catalog(self, job: str | None) -> Catalog:
+        return read_catalog(self.path, job)
+
+    def logs(self, run: RunInfo, query: Query) -> Iterator[Event]:
+        return filter(Cursor().take, read_logs(self.paths(run), query))
+
+    def copy(
+        self, run: RunInfo, survey: Callable[[], Mapping[str, Copied]], *, follow: bool
+    ) -> Iterator[CopyEvent]:
+        return send_run(self.paths(run), survey(), follow=follow)
+
+    def prune(self, rule: Rule, *, dry_run: bool) -> Report:
+        selection = Selection(self.path, rule, served=False)
+        if not dry_run:
+            if is_locked(self.path / LOCK_FILE):
+                raise UserError(
+                    f"An archive pod is writing to {self.path}, and must be the one to remove its runs.",
+                    fix="Leave out --dir.",
+                )
+            finish_removals(self.path)
+        while victim := selection.next_victim():
+            if not dry_run:
+                remove_run(*victim)
+            selection.note_removed(victim[1])
+        return selection.report()

@@ -1,0 +1,37 @@
+"""What a job's object says, as far as the CLI needs to know."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class JobState:
+    name: str
+    uid: str
+    # Empty until the operator has seen the job.
+    run: str
+    claim: str
+    # Why it waits, if it does.
+    held: str
+    # "Succeeded" or "Failed", once the job has ended.
+    result: str
+    reason: str
+    message: str
+
+    @classmethod
+    def of(cls, job: dict[str, Any]) -> Self:
+        status = job.get("status") or {}
+        conditions = {(item["type"], item["status"]): item for item in status.get("conditions") or []}
+        complete, failed = conditions.get(("Complete", "True")), conditions.get(("Failed", "True"))
+        ending = failed or complete or {}
+        held = conditions.get(("Held", "True"))
+        return cls(
+            name=job["metadata"]["name"],
+            uid=job["metadata"]["uid"],
+            run=status.get("run") or "",
+            claim=status.get("claim") or "",
+            held=f"{held.get('reason')}: {held.get('message')}" if held else "",
+            result="Failed" if failed else "Succeeded" if complete else "",
+            reason=ending.get("reason", ""),
+            message=ending.get("message", ""),
+        )

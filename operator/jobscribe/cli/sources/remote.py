@@ -1,0 +1,139 @@
+"""A volume behind an archive pod's read server. A broken connection is taken up where it stopped."""
+
+import http.client
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar, cast
+
+from pydantic import BaseModel, ValidationError
+
+from jobscribe.cli import terminal
+from jobscribe.errors import UserError
+from jobscribe.kube.faults import Unreachable
+from jobscribe.record.model import RunInfo
+from jobscribe.record.pruning import Report, Rule
+from jobscribe.record.reading import frames, routes
+from jobscribe.record.reading.catalog import Catalog
+from jobscribe.record.reading.copying import Copied, CopyEvent
+from jobscribe.record.reading.events import Cursor, Event, Query, Started
+
+# A reader that lives sends something every few seconds.
+SILENCE = 45.0
+_PATIENCE = 60.0
+_FOLLOWER_PATIENCE = 15 * 60.0
+_LISTING_PATIENCE = 5.0
+
+# Gives something like a connected socket, or raises ConnectionError with a reason to show.
+Connect = Callable[[], AbstractContextManager[Any]]
+T = TypeVar("T")
+
+
+class RemoteVolume:
+    def __init__(self, title: str, connect: Connect, fix: str) -> None:
+        """`fix` says what to do when the server stays out of reach."""
+        self.title = title
+        self._connect, self._fix = connect, fix
+
+    def catalog(self, job: str | None) -> Catalog:
+        def ask() -> Iterator[Catalog]:
+            with self._request("GET", routes.RUNS + (f"?job={job}" if job else "")) as response:
+                yield Catalog.model_validate_json(response.read())
+
+        [catalog] = self._persist(ask, _LISTING_PATIENCE, announce=False)
+        return catalog
+
+    def logs(self, run: RunInfo, query: Query) -> Iterator[Event]:
+        cursor = Cursor()
+
+        def ask() -> Iterator[Event]:
+            body = routes.LogsRequest(query=query, marks=cursor.marks)
+            with self._request("POST", routes.LOGS.format(job=run.job, run=run.run), body) as response:
+                yield from filter(cursor.take, cast(Iterator[Event], frames.decode(response.read)))
+
+        return self._persist(ask, _FOLLOWER_PATIENCE if query.follow else _PATIENCE)
+
+    def copy(
+        self, run: RunInfo, survey: Callable[[], Mapping[str, Copied]], *, follow: bool
+    ) -> Iterator[CopyEvent]:
+        have: list[Copied] | None = None
+
+        def ask() -> Iterator[CopyEvent]:
+            nonlocal have
+            # A survey reads the whole copy, so it is not repeated for each vain try to connect.
+            have = list(survey().values()) if have is None else have
+            body = routes.CopyRequest(have=have, follow=follow)
+            with self._request("POST", routes.COPY.format(job=run.job, run=run.run), body) as response:
+                have = None
+                yield from cast(Iterator[CopyEvent], frames.decode(response.read))
+
+        return self._persist(ask, _FOLLOWER_PATIENCE if follow else _PATIENCE)
+
+    def prune(self, rule: Rule, *, dry_run: bool) -> Report:
+        # Asked once: a second answer would leave out what the first request removed.
+        def ask() -> Iterator[Report]:
+            with self._request(
+                "POST", routes.PRUNE, routes.PruneRequest(rule=rule, dry_run=dry_run)
+            ) as response:
+                yield Report.model_validate_json(response.read())
+
+        [report] = self._persist(ask, 0)
+        return report
+
+    def _persist(
+        self, ask: Callable[[], Iterator[T]], patience: float, *, announce: bool = True
+    ) -> Iterator[T]:
+        broken_since: float | None = None
+        pause = 0.0
+        while True:
+            try:
+                for item in ask():
+                    if broken_since is not None and not isinstance(item, Started):
+                        broken_since, pause = None, 0.0
+                        if announce:
+                            terminal.note("connected again")
+                    yield item
+                return
+            except (ConnectionError, TimeoutError, http.client.HTTPException) as error:
+                why = "the connection broke" if isinstance(error, http.client.HTTPException) else str(error)
+                first = broken_since is None
+                broken_since = broken_since or time.monotonic()
+                if time.monotonic() - broken_since >= patience:
+                    raise Unreachable(
+                        f"Cannot read {self.title}: {why.rstrip('.')}.", fix=self._fix
+                    ) from None
+                if first and announce:
+                    terminal.note(f"lost {self.title} ({why.rstrip('.')}); trying again")
+                pause = min(2 * pause + 0.1, 2)
+                time.sleep(pause)
+
+    @contextmanager
+    def _request(
+        self, method: str, path: str, body: BaseModel | None = None
+    ) -> Iterator[http.client.HTTPResponse]:
+        with self._connect() as connected:
+            connection = http.client.HTTPConnection("localhost")
+            connection.sock = connected
+            # Defaults are left out, so that an older archive refuses only a request that needs a newer one.
+            data = body.model_dump_json(exclude_defaults=True).encode() if body else None
+            connection.request(method, path, data, {"Content-Type": "application/json"})
+            with connection.getresponse() as response:
+                if response.status != 200:
+                    raise self._refusal(response.status, response.read())
+                try:
+                    yield response
+                except ValidationError:
+                    raise self._stranger() from None
+
+    def _refusal(self, status: int, body: bytes) -> Exception:
+        try:
+            failure = frames.Failure.model_validate_json(body)
+        except ValidationError:
+            return self._stranger()
+        return ConnectionError(failure.cause) if status == 503 else UserError(failure.cause, fix=failure.fix)
+
+    def _stranger(self) -> UserError:
+        return UserError(
+            f"The archive pod of {self.title} answers in a way that this jobscribe does not know.",
+            fix="Use the same version of jobscribe as the cluster's chart.",
+        )

@@ -1,0 +1,84 @@
+"""The values that flags take: workers, times, sizes and durations."""
+
+import re
+import time
+from collections.abc import Callable
+from datetime import date, datetime
+from datetime import time as time_of_day
+from typing import Any
+
+import click
+
+from jobscribe.errors import UserError
+from jobscribe.record.layout import MASTER
+
+_MOST_WORKERS = 1 << 16
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """Reports a parser's UserError as a fault of the flag."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        try:
+            return self._parse(value)
+        except UserError as error:
+            self.fail(str(error), param, ctx)
+
+
+def parse_workers(text: str) -> list[int]:
+    workers = []
+    for part in text.replace(" ", "").split(","):
+        if part.lower() in ("master", "jobmaster"):
+            workers.append(MASTER)
+        elif match := re.fullmatch("(?:worker-)?([0-9]{1,9})(?:-([0-9]{1,9}))?", part):
+            first, last = int(match[1]), int(match[2] or match[1])
+            if last < first:
+                raise UserError(f"{part!r} runs backwards.", fix=f"Write {last}-{first}.")
+            # Enough of a huge range for the reader to answer with the job's own.
+            workers += range(first, min(last, first + _MOST_WORKERS) + 1)
+        else:
+            raise UserError(
+                f"{part!r} is not a worker.", fix="Give IDs, ranges or master, as in 0,2-5,master."
+            )
+    return workers
+
+
+def parse_time(text: str) -> int:
+    """Nanoseconds since 1970. A duration counts back from now, and a time with no zone is local."""
+    from jobscribe.api.quantities import parse_duration
+
+    try:
+        return time.time_ns() - int(parse_duration(text) * 1e9)
+    except UserError:
+        if re.fullmatch("[0-9]{1,7}", text):
+            raise
+    try:
+        if re.match("[0-9]{2}:", text):
+            moment = datetime.combine(date.today(), time_of_day.fromisoformat(text.upper()))
+        else:
+            moment = datetime.fromisoformat(text.upper())
+        return int(moment.replace(microsecond=0).timestamp()) * 10**9 + moment.microsecond * 1000
+    except (ValueError, OverflowError, OSError):
+        raise UserError(
+            f"{text!r} is neither a duration nor a time.",
+            fix="Write 10m, 2h30m, 14:30, 2026-03-01T14:30 or 2026-03-01T14:30:00Z.",
+        ) from None
+
+
+def parse_level(text: str) -> str:
+    from jobscribe.record import levels
+
+    levels.parse_level(text)
+    return text
+
+
+def parse_pattern(text: str) -> str:
+    from jobscribe.record.reading.search import Search
+
+    # Bytes that are not UTF-8 cannot travel as JSON, and their escapes mean the same.
+    pattern = re.sub("[\udc80-\udcff]", lambda match: f"\\u{ord(match[0]):x}", text)
+    Search(pattern)
+    return pattern

@@ -1,0 +1,178 @@
+"""Chooses which ended runs to remove, and removes them so that a crash leaves no half of a run in sight."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt
+
+from jobscribe.errors import UserError
+from jobscribe.record import disk, store
+from jobscribe.record.layout import RunPaths, check_volume_format, find_runs, is_job_name, is_run_id
+from jobscribe.record.model import Record, RunInfo, now
+from jobscribe.record.reading.catalog import REMOVED_FILE, Removed
+from jobscribe.record.reading.watch import RunWatch, is_locked
+
+_DOOMED = ".removing."
+
+
+class Rule(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    # Since a run ended.
+    max_age_seconds: NonNegativeFloat | None = None
+    # For the runs together, those that still run included.
+    max_bytes: NonNegativeInt | None = None
+    # Look at this job's runs alone.
+    job: str | None = None
+    # Remove this run of `job`, whatever its age and size.
+    run: str | None = None
+
+    @property
+    def has_limit(self) -> bool:
+        return not (self.max_age_seconds is None and self.max_bytes is None and self.run is None)
+
+
+class Report(Record):
+    # The limits that applied: the claim's own, if the request named none.
+    rule: Rule
+    removed: list[Removed]
+    # Why runs that the rule names, or may name, were left alone.
+    warnings: list[str]
+
+
+class _Run(NamedTuple):
+    paths: RunPaths
+    info: RunInfo
+    size: int
+    # None while it runs.
+    ended: datetime | None
+
+
+class Selection:
+    """Offers runs for removal, oldest first. A run counts as gone once it is passed to `note_removed`."""
+
+    def __init__(self, volume: Path, rule: Rule, *, served: bool) -> None:
+        check_volume_format(volume)
+        self._rule = rule
+        self._removed: list[Removed] = []
+        self.warnings: list[str] = []
+        self._runs: list[_Run] = []
+        for paths in find_runs(volume, rule.job) if rule.has_limit else []:
+            try:
+                self._runs.append(_look_at(paths, served=served, measure=rule.max_bytes is not None))
+            except FileNotFoundError:
+                continue
+            except UserError as error:
+                self.warnings.append(f"Left alone: {error.cause}")
+        self._total = sum(run.size for run in self._runs)
+
+    def next_victim(self) -> tuple[RunPaths, Removed] | None:
+        """It blocks, since it measures the run."""
+        self._runs.sort(key=lambda run: (run.ended or run.info.created, run.info.age_order))
+        while self._runs:
+            run = self._runs.pop(0)
+            if run.ended is None:
+                if run.paths.run == self._rule.run:
+                    self.warnings.append(f"Run {run.paths.run} of job {run.paths.job} has not ended.")
+            elif reason := self._reason(run, run.ended):
+                return run.paths, Removed(
+                    job=run.paths.job,
+                    run=run.paths.run,
+                    created=run.info.created,
+                    result=run.info.verdict.result if run.info.verdict else "",
+                    bytes=run.size or sum(_file_sizes(run.paths.folder)),
+                    removed=now(),
+                    reason=reason,
+                )
+        return None
+
+    def note_removed(self, record: Removed) -> None:
+        self._removed.append(record)
+        self._total -= record.bytes
+
+    def report(self) -> Report:
+        warnings = list(self.warnings)
+        if self._rule.max_bytes is not None and self._total > self._rule.max_bytes:
+            warnings.append(
+                f"The runs that are still in use hold {self._total} bytes, which is over the limit."
+            )
+        return Report(rule=self._rule, removed=self._removed, warnings=warnings)
+
+    def _reason(self, run: _Run, ended: datetime) -> str:
+        rule = self._rule
+        if run.paths.run == rule.run:
+            return "by-hand"
+        if rule.max_age_seconds is not None and (now() - ended).total_seconds() >= rule.max_age_seconds:
+            return "max-age"
+        return "max-bytes" if rule.max_bytes is not None and self._total > rule.max_bytes else ""
+
+
+def _look_at(paths: RunPaths, *, served: bool, measure: bool) -> _Run:
+    info, orphaned = RunWatch(paths, served=served).look()
+    ended = info.closed
+    if orphaned:
+        ended = datetime.fromtimestamp(paths.info.stat().st_mtime, info.created.tzinfo)
+    elif not served and is_locked(paths.lock):
+        ended = None
+    return _Run(paths, info, sum(_file_sizes(paths.folder)) if measure else 0, ended)
+
+
+def _file_sizes(folder: Path | str) -> Iterator[int]:
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                if entry.is_dir(follow_symlinks=False):
+                    yield from _file_sizes(entry.path)
+                else:
+                    yield entry.stat(follow_symlinks=False).st_size
+
+
+def remove_run(paths: RunPaths, record: Removed) -> None:
+    """The record comes first, and one rename takes the run out of sight. `finish_removals` does the rest."""
+    recorded = False
+    try:
+        _append_record(paths.volume, record)
+        recorded = True
+    except OSError as error:
+        # A full volume is when removal matters most.
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+    with suppress(FileNotFoundError):
+        os.rename(paths.folder, paths.volume / f"{_DOOMED}{paths.job}.{paths.run}")
+    disk.sync_folder(paths.volume)
+    finish_removals(paths.volume)
+    if not recorded:
+        _append_record(paths.volume, record)
+
+
+def finish_removals(volume: Path) -> None:
+    for doomed in volume.glob(f"{_DOOMED}*"):
+        job, _, run = doomed.name.removeprefix(_DOOMED).partition(".")
+        if not is_job_name(job) or not is_run_id(run):
+            continue
+        paths = RunPaths(volume, job, run)
+        # The logs go first, to make room for the link. The folder goes last, as the sign of work to do.
+        with suppress(FileNotFoundError):
+            shutil.rmtree(doomed / "logs")
+        if not (volume / job / "logs").exists():
+            store.link_newest_run(paths)
+        with suppress(OSError):
+            paths.folder.parent.rmdir()
+        with suppress(FileNotFoundError):
+            shutil.rmtree(doomed)
+
+
+def _append_record(volume: Path, record: Removed) -> None:
+    with (volume / REMOVED_FILE).open("a+b", buffering=0) as file:
+        size = file.tell()
+        torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
+        line = (b"\n" if torn else b"") + record.model_dump_json().encode() + b"\n"
+        if file.write(line) < len(line):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), file.name)
+        disk.sync_data(file.fileno())

@@ -1,0 +1,136 @@
+"""Answers a query: merges the workers' logs by time, and follows them while the run lasts."""
+
+import heapq
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from functools import partial
+
+from jobscribe.errors import UserError
+from jobscribe.record.index import Entry
+from jobscribe.record.layout import MASTER, RunPaths
+from jobscribe.record.model import RunInfo
+from jobscribe.record.reading.attempts import AttemptNews
+from jobscribe.record.reading.events import End, Event, Idle, Mark, Position, Query, Started
+from jobscribe.record.reading.sieve import sieve_maker
+from jobscribe.record.reading.tail import find_tail
+from jobscribe.record.reading.watch import RunWatch, pause_after
+from jobscribe.record.reading.worker_log import BEGINNING, OpenFiles, WorkerLog
+from jobscribe.record.reading.worker_reader import WorkerReader
+
+# How many index entries all workers together hold in memory.
+_BUFFERED_ENTRIES = 1 << 13
+_BUSY_BEAT = 0.5
+# Longer than the index can lag, so that two lines written together are judged together.
+_QUIET = 0.5
+# How long a follower waits past --until for bytes that are still on their way.
+_UNTIL_GRACE_NS = 2 * 10**9
+
+
+def read_logs(
+    paths: RunPaths, query: Query, marks: Mapping[int, Mark] | None = None, *, served: bool = False
+) -> Iterator[Event]:
+    """Ends with an End. `marks` come from a Cursor. `served` says that the volume's writer is alive."""
+    files = OpenFiles()
+    beat = time.monotonic()
+    try:
+        for event in _read(RunWatch(paths, served=served), query, marks or {}, files):
+            if event is not None:
+                yield event
+            elif time.monotonic() - beat > _BUSY_BEAT:
+                beat = time.monotonic()
+                yield Idle()
+    finally:
+        files.close()
+
+
+def _read(
+    watch: RunWatch, query: Query, marks: Mapping[int, Mark], files: OpenFiles
+) -> Iterator[Event | None]:
+    """Gives None as it works, so that a search that finds nothing still shows life."""
+    state = watch.look()
+    workers = _chosen_workers(state.info, query)
+    new_sieve = sieve_maker(query, state.info.plan.levels)
+    news = AttemptNews(watch.paths, query)
+    readers = []
+    for worker in workers:
+        log = WorkerLog(watch.paths, worker, files, batch=max(8, min(512, _BUFFERED_ENTRIES // len(workers))))
+        mark = marks.get(worker)
+        if mark is None:
+            # The trial reads of a tail must not use up the announcements.
+            trial = partial(WorkerReader, log, query=query, new_sieve=new_sieve, news=news.silent())
+            mark = yield from _first_mark(log, query, trial)
+            yield Started(worker=worker, mark=mark)
+        readers.append(WorkerReader(log, mark, query, new_sieve, news))
+
+    changed = True
+    last_heard: dict[WorkerReader, float] = {}
+    while True:
+        # The state was read before the logs, so a run that was closed then has all its bytes in this round.
+        last = state.is_over or not query.follow or _is_past(query.until_ns)
+        began = time.monotonic()
+        behind = [reader for reader in readers if reader.log.has_more(reader.position)]
+        looking = time.monotonic() - began
+        yield from _merge(behind, query)
+        if last:
+            break
+        for reader in readers if changed else behind:
+            yield from reader.pause()
+        last_heard.update(dict.fromkeys(behind, began))
+        for reader in [reader for reader, heard in last_heard.items() if began - heard > _QUIET]:
+            del last_heard[reader]
+            yield from reader.settle()
+        if changed:
+            yield from news.report(final=False)
+        yield Idle()
+        files.close()
+        pause_after(looking)
+        state = watch.look()
+        changed = news.refresh()
+    for reader in sorted(readers, key=lambda reader: reader.time_ns):
+        yield from reader.finish()
+    yield from news.report(final=True)
+    yield End(info=state.info, orphaned=state.orphaned)
+
+
+def _first_mark(
+    log: WorkerLog, query: Query, new_reader: Callable[[Mark], WorkerReader]
+) -> Generator[None, None, Mark]:
+    start = BEGINNING if query.since_ns is None else log.find_time(query.since_ns)
+    if query.tail is None:
+        return Mark(position=start, floor=start)
+    return (yield from find_tail(log, query, (start, _stop(log, query)), new_reader))
+
+
+def _stop(log: WorkerLog, query: Query) -> Position:
+    return log.end() if query.until_ns is None else log.find_time(query.until_ns)
+
+
+def _merge(readers: list[WorkerReader], query: Query) -> Iterator[Event | None]:
+    """Each log is read to where it ends now, so that a busy worker cannot hold the others up."""
+
+    def entries(order: int, stop: Position) -> Iterator[tuple[int, int, Position, Entry]]:
+        reader = readers[order]
+        for position, entry in reader.log.forward(reader.position, stop):
+            yield entry.time_ns, order, position, entry
+
+    walks = [entries(order, _stop(reader.log, query)) for order, reader in enumerate(readers)]
+    for _, order, position, entry in heapq.merge(*walks):
+        yield from readers[order].take(position, entry)
+        yield None
+
+
+def _is_past(until_ns: int | None) -> bool:
+    return until_ns is not None and time.time_ns() > until_ns + _UNTIL_GRACE_NS
+
+
+def _chosen_workers(info: RunInfo, query: Query) -> list[int]:
+    members = info.plan.members
+    for worker in query.workers or []:
+        if worker not in members:
+            count = info.plan.worker_count
+            choices = ("0" if count == 1 else f"0-{count - 1}") + (",master" if info.plan.master else "")
+            raise UserError(
+                f"Job {info.job} has no {'master' if worker == MASTER else f'worker {worker}'}.",
+                fix=f"Choose from -w {choices}, or omit -w to read them all.",
+            )
+    return list(members) if query.workers is None else sorted(set(query.workers))

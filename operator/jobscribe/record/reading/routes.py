@@ -1,0 +1,41 @@
+"""The requests that the archive's read server takes. docs/reading-logs.md lists them."""
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from jobscribe.errors import UserError
+from jobscribe.record.pruning import Rule
+from jobscribe.record.reading.copying import Copied
+from jobscribe.record.reading.events import Mark, Query
+
+RUNS = "/v1/runs"
+LOGS = "/v1/runs/{job}/{run}/logs"
+COPY = "/v1/runs/{job}/{run}/copy"
+PRUNE = "/v1/prune"
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class LogsRequest(_Request):
+    query: Query = Query()
+    marks: dict[int, Mark] = {}
+
+
+class CopyRequest(_Request):
+    have: list[Copied] = []
+    follow: bool = False
+
+
+class PruneRequest(_Request):
+    rule: Rule = Rule()
+    dry_run: bool = False
+
+
+def unknown_request(error: ValidationError) -> UserError:
+    first = error.errors()[0]
+    field = ".".join(map(str, first["loc"])) or "the request"
+    return UserError(
+        f"The archive pod does not understand {field}: {first['msg']}.",
+        fix="If this command is newer than the cluster's jobscribe, upgrade the chart.",
+    )

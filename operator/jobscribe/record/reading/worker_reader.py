@@ -1,0 +1,149 @@
+"""Turns one worker's index entries into the events that a query wants."""
+
+from collections.abc import Callable, Iterator
+
+from jobscribe.record.index import Entry, Kind
+from jobscribe.record.layout import worker_title
+from jobscribe.record.reading.attempts import AttemptNews
+from jobscribe.record.reading.events import Mark, Notice, Position, Query, Text, stream_key
+from jobscribe.record.reading.lines import Piece, StreamLines
+from jobscribe.record.reading.sieve import Sieve
+from jobscribe.record.reading.worker_log import WorkerLog
+
+
+class WorkerReader:
+    def __init__(
+        self,
+        log: WorkerLog,
+        mark: Mark,
+        query: Query,
+        new_sieve: Callable[[], Sieve] | None,
+        news: AttemptNews,
+    ) -> None:
+        """Without `new_sieve`, blocks are given as they are stored."""
+        self.log = log
+        self._query, self._new_sieve, self._news = query, new_sieve, news
+        self._shown, self._skip = dict(mark.shown), mark.skip
+        # The next entry to read, and the one being read.
+        self.position = self._current = _still_valid(log, mark)
+        self._stored = self.position.stored
+        # Each stream's lines, and its latest entry.
+        self._streams: dict[int, tuple[StreamLines, Position, Entry]] = {}
+
+    @property
+    def time_ns(self) -> int:
+        """The time of the latest line that is still open."""
+        return max((entry.time_ns for _, _, entry in self._streams.values()), default=0)
+
+    def take(self, position: Position, entry: Entry) -> Iterator[Text | Notice]:
+        yield from self._note_missing(position)
+        self._current = position
+        stored = position.stored + entry.file_end - entry.file_offset
+        self.position = Position(position.file, position.entry + 1, stored)
+        if entry.kind is Kind.CARRY or not is_wanted(self._query, entry):
+            self._stored = stored
+            return
+        key = stream_key(entry.attempt, entry.stream)
+        shown = self._shown.get(key, 0)
+        cut = max(0, shown - entry.stream_offset)
+        if cut >= entry.length:
+            self._stored = stored
+            return
+        if entry.attempt and not entry.stream_offset:
+            yield from self._news.announce(self.log.worker, entry.attempt)
+        if entry.kind is Kind.GAP:
+            yield from self._finish(key)
+            yield self._gap(entry)
+            return
+        data = self.log.read(position.file, entry.file_offset + cut, entry.length - cut)
+        if data is None:
+            return
+        self._stored = stored
+        if self._new_sieve is None:
+            yield from self._texts(entry, iter([Piece(data, False, entry.stream_end)]))
+            return
+        if key in self._streams and self._streams[key][0].offset == entry.stream_offset + cut:
+            lines = self._streams[key][0]
+        else:
+            yield from self._finish(key)
+            lines = StreamLines(self.log, self._new_sieve())
+            lines.join_at(position, entry, cut, shown)
+        self._streams[key] = lines, position, entry
+        yield from self._texts(entry, lines.feed(position.file, entry.file_offset + cut, data))
+        if self._news.is_last(self.log.worker, entry):
+            yield from self._finish(key)
+
+    def pause(self) -> Iterator[Text | Notice]:
+        """Everything so far has been read, and more may come."""
+        yield from self._note_missing(self.position)
+        for key, (lines, _, entry) in list(self._streams.items()):
+            if self._news.is_last(self.log.worker, entry):
+                yield from self._finish(key)
+            else:
+                yield from self._texts(entry, lines.show_unfinished())
+
+    def settle(self) -> Iterator[Text]:
+        """Nothing has come for a while."""
+        for lines, _, entry in self._streams.values():
+            yield from self._texts(entry, lines.show_undecided())
+
+    def finish(self) -> Iterator[Text | Notice]:
+        yield from self._note_missing(self.position)
+        for key in sorted(self._streams, key=lambda key: self._streams[key][1]):
+            yield from self._finish(key)
+
+    def _finish(self, key: int) -> Iterator[Text]:
+        if key in self._streams:
+            lines, _, entry = self._streams[key]
+            yield from self._texts(entry, lines.finish())
+            del self._streams[key]
+
+    def _texts(self, entry: Entry, pieces: Iterator[Piece]) -> Iterator[Text]:
+        for data, continues, end in pieces:
+            if self._skip:
+                data, self._skip = data.split(b"\n", self._skip)[-1], 0
+            restart = self._current
+            for lines, position, _ in self._streams.values():
+                # A stream that prints no more would never be entered again, and its last line lost.
+                if position < restart and lines.is_holding:
+                    restart = position
+            yield Text(
+                self.log.worker, entry.attempt, entry.stream, entry.time_ns, continues, end, restart, data
+            )
+
+    def _note_missing(self, position: Position) -> Iterator[Notice]:
+        missing = position.stored - self._stored
+        if missing > 0:
+            rotated = not self.log.count(position.file - 1) and self._current.file < position.file
+            why = "were rotated away" if rotated else "are missing from its files"
+            message = f"{worker_title(self.log.worker)}: {missing} bytes {why}"
+            yield Notice(kind="missing", worker=self.log.worker, key=str(position.stored), message=message)
+        self._stored = position.stored
+
+    def _gap(self, entry: Entry) -> Notice:
+        return Notice(
+            kind="gap",
+            worker=self.log.worker,
+            key=f"{entry.attempt} {entry.stream.label} {entry.stream_offset}",
+            message=f"{worker_title(self.log.worker)}, attempt {entry.attempt}: "
+            f"a gap of {entry.length} bytes in {entry.stream.label}, dropped from a full spool",
+        )
+
+
+def is_wanted(query: Query, entry: Entry) -> bool:
+    return (
+        query.attempt in (None, entry.attempt)
+        and query.stream in (None, entry.stream)
+        and (query.since_ns is None or entry.time_ns >= query.since_ns)
+        and (query.until_ns is None or entry.time_ns < query.until_ns)
+    )
+
+
+def _still_valid(log: WorkerLog, mark: Mark) -> Position:
+    """After a power loss an index may end differently. Then its file is read again: `shown` drops repeats."""
+    file, number, _ = mark.position
+    numbers = log.numbers()
+    if not number or not numbers or file < numbers[0] or log.position(file, number) == mark.position:
+        return mark.position
+    file = min(file, numbers[-1])
+    return max(mark.floor, log.position(file, 0) or mark.floor)
