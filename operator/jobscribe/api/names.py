@@ -13,12 +13,16 @@ PLURAL = "distributedjobs"
 JOB_LABEL = f"{GROUP}/job"
 RUN_LABEL = f"{GROUP}/run"
 GROUP_LABEL = f"{GROUP}/group"
+# master, worker or archive. The operator watches whatever has this label.
+ROLE_LABEL = f"{GROUP}/role"
 ARCHIVE_OPT_IN_LABEL = f"{GROUP}/archive"
 ARCHIVE_LABEL = f"{GROUP}/archive-name"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 COMPONENT_LABEL = "app.kubernetes.io/component"
 
 CLAIM_ANNOTATION = f"{GROUP}/claim"
+# On a job's pods: the grace period that the user asked for, before it was lengthened.
+GRACE_ANNOTATION = f"{GROUP}/grace-seconds"
 MAX_AGE_ANNOTATION = f"{GROUP}/max-age"
 MAX_BYTES_ANNOTATION = f"{GROUP}/max-bytes"
 DEFAULT_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"

@@ -37,6 +37,12 @@ class PodSet:
         return names.stateful_set_name(self.job.name, self.group)
 
     @property
+    def field(self) -> str:
+        return (
+            "spec.master.template" if self.first_worker == MASTER else f"spec.workers[{self.group}].template"
+        )
+
+    @property
     def container(self) -> dict[str, Any]:
         return worker_container(self.template)
 

@@ -29,8 +29,8 @@ class OpenRun:
         self.ledger = Ledger(self._stored_info, store.read_attempts(paths))
         self._logs: dict[int, SharedLog] = {}
         self._storing = asyncio.Lock()
-        # A crash may have left a torn line, or lines that were never synced.
-        self._rewrite_attempts = True
+        # A crash may have left a torn line, or lines that were never synced. A closed run has neither.
+        self._rewrite_attempts = not self._stored_info.closed
         self._loaded = time.monotonic()
         # When each worker's running attempt lost its connection; None while it has one.
         self._lost_at: dict[tuple[int, int], float | None] = {}

@@ -5,6 +5,7 @@ import base64
 import contextlib
 import logging
 import random
+import socket
 import time
 from dataclasses import asdict
 
@@ -43,7 +44,7 @@ class Shipment:
     async def run(self) -> None:
         while self.owes_archive or not self._watch.tap_died.is_set():
             try:
-                channel = await Channel.connect(self._config.archive_host, self._config.archive_port)
+                channel = await self._connect()
                 with contextlib.closing(channel):
                     if await self._converse(channel):
                         break
@@ -53,6 +54,15 @@ class Shipment:
             await asyncio.sleep(self._retry_seconds * random.uniform(0.5, 1))
             self._retry_seconds = min(self._retry_seconds * 2, _LONGEST_RETRY_SECONDS)
         await self._watch.tap_died.wait()
+
+    async def _connect(self) -> Channel:
+        config = self._config
+        try:
+            return await Channel.connect(config.archive_host, config.archive_port)
+        except (socket.gaierror, TimeoutError):
+            if not config.archive_address:
+                raise
+        return await Channel.connect(config.archive_address, config.archive_port)
 
     async def _converse(self, channel: Channel) -> bool:
         """Returns whether there is nothing more to say about this start."""

@@ -59,6 +59,8 @@ class SidecarConfig:
     spool_size: int
     max_file_size: int
     flush_seconds: float
+    # For pods whose dnsPolicy cannot resolve the host.
+    archive_address: str = ""
     # The worker has a preStop hook, which may end the program with no signal.
     stop_hook: bool = False
     token_file: str = ""

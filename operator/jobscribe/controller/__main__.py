@@ -1,0 +1,66 @@
+"""The operator's process."""
+
+import asyncio
+import contextlib
+import logging
+import os
+
+import kopf
+
+from jobscribe import __version__, logsetup
+from jobscribe.api import names
+from jobscribe.api.quantities import parse_duration
+from jobscribe.controller.jobs import Jobs
+from jobscribe.controller.settings import Settings
+from jobscribe.controller.watching import kopf_registry, kopf_settings
+from jobscribe.kube.cluster import Cluster
+from jobscribe.probes import serve_probes
+
+_RESYNC_SECONDS = 60
+_RETRY_SECONDS = 3
+
+log = logging.getLogger("jobscribe.controller")
+
+
+class Resync:
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+        self.trouble = "The operator has yet to list the jobs."
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._jobs.resync()
+                self.trouble = ""
+            except Exception as error:
+                self.trouble = f"The operator cannot list jobs and claims: {error!r}"
+                log.warning("%s", self.trouble)
+            await asyncio.sleep(_RETRY_SECONDS if self.trouble else _RESYNC_SECONDS)
+
+
+async def main(settings: Settings) -> None:
+    log.info("jobscribe %s, with image %s", __version__, settings.image)
+    cluster = Cluster.from_pod()
+    jobs = Jobs(cluster, settings)
+    resync = Resync(jobs)
+    resyncing = asyncio.create_task(resync.run())
+    probes = await serve_probes(names.METRICS_PORT, ready=lambda: resync.trouble)
+    with contextlib.closing(probes):
+        await kopf.operator(
+            registry=kopf_registry(jobs, cluster.address),
+            settings=kopf_settings(),
+            standalone=True,
+            clusterwide=not settings.single_namespace,
+            namespaces=[settings.operator_namespace] if settings.single_namespace else [],
+        )
+    resyncing.cancel()
+    await cluster.close()
+
+
+if __name__ == "__main__":
+    chosen = Settings.model_validate_json(os.environ["JOBSCRIBE_SETTINGS"])
+    # A mistyped value stops the operator now, and not each job later.
+    parse_duration(chosen.max_stall)
+    parse_duration(chosen.node_lost_timeout)
+    logsetup.configure(chosen.log.level, chosen.log.format)
+    asyncio.run(main(chosen))

@@ -1,0 +1,193 @@
+"""From the user's pod template to one with the tap and the sidecar. All else in it passes through."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+
+from jobscribe.api import names
+from jobscribe.api.program import DEFAULT_VARIABLES, PodSet
+from jobscribe.controller.builders.common import (
+    IMAGE_UID,
+    Object,
+    field_variable,
+    liveness_probe,
+    own_container,
+    variables,
+)
+from jobscribe.controller.settings import Settings
+from jobscribe.spool.config import CONFIG_VARIABLE, POD_VARIABLES
+
+_IMAGE_TAP = "/usr/local/bin/jobscribe-tap"
+_SPOOL = f"{names.POD_MOUNT}/spool"
+_TAP = f"{_SPOOL}/tap"
+_FILES = f"{names.POD_MOUNT}/files"
+_TOKEN = f"{names.POD_MOUNT}/token"
+_SPOOL_VOLUME, _FILES_VOLUME, _TOKEN_VOLUME = (
+    f"{names.VOLUME_PREFIX}{use}" for use in ("spool", "files", "token")
+)
+# For the tap's last drain, and for the kubelet to pass from one container to the next.
+_SPARE_SECONDS = 10
+_PINNED_SIDECAR_CPU = "250m"
+_MAX_CONTAINER_NAME = 63
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """How a run's pods find what they need."""
+
+    token_secret: str
+    master_host: str
+    archive_host: str
+    archive_address: str
+
+
+def worker_container_name(pods: PodSet, slot: int) -> str:
+    name: str = pods.container["name"]
+    suffix = f"-{slot}" if slot else ""
+    return name[: _MAX_CONTAINER_NAME - len(suffix)] + suffix
+
+
+def inject(pods: PodSet, labels: dict[str, str], wiring: Wiring, settings: Settings) -> Object:
+    template = copy.deepcopy(pods.template)
+    metadata = template["metadata"] = template.get("metadata") or {}
+    metadata["labels"] = (metadata.get("labels") or {}) | labels
+    metadata["annotations"] = (metadata.get("annotations") or {}) | {
+        names.DEFAULT_CONTAINER_ANNOTATION: pods.container["name"],
+        names.GRACE_ANNOTATION: str(pods.grace_seconds),
+    }
+
+    spec = template["spec"]
+    containers, init_containers = spec["containers"], spec.get("initContainers") or []
+    position = [container["name"] for container in containers].index(pods.container["name"])
+    for other in [*containers[:position], *containers[position + 1 :], *init_containers]:
+        _keep_probe_grace(other, pods.grace_seconds)
+    containers[position : position + 1] = [
+        _worker(pods, slot, wiring, settings) for slot in range(pods.workers_per_pod)
+    ]
+    # First to start, and so last to be stopped.
+    spec["initContainers"] = [_sidecar(pods, wiring, settings), *init_containers]
+    spec["volumes"] = [
+        *(spec.get("volumes") or []),
+        # No sizeLimit: passing one gets the pod evicted, and the tap keeps to spoolSize by itself.
+        {"name": _SPOOL_VOLUME, "emptyDir": {}},
+        {"name": _FILES_VOLUME, "emptyDir": {}},
+        {"name": _TOKEN_VOLUME, "secret": {"secretName": wiring.token_secret}},
+    ]
+    spec["restartPolicy"] = "Always"
+    # Or a program that uses its whole grace period would leave the sidecar two seconds.
+    flush = math.ceil(pods.job.spec.logging.flush_timeout_seconds)
+    spec["terminationGracePeriodSeconds"] = pods.grace_seconds + flush + _SPARE_SECONDS
+    own_secrets = spec.get("imagePullSecrets") or []
+    if secrets := [
+        *own_secrets,
+        *(secret for secret in settings.image_pull_secrets if secret not in own_secrets),
+    ]:
+        spec["imagePullSecrets"] = secrets
+    if spec.get("hostNetwork"):
+        # The default policy would not resolve JOBSCRIBE_MASTER_HOST there.
+        spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    return template
+
+
+def _keep_probe_grace(container: Object, grace_seconds: int) -> None:
+    """A failed probe would otherwise wait out the pod's lengthened grace period."""
+    for kind in ("livenessProbe", "startupProbe"):
+        if isinstance(probe := container.get(kind), dict):
+            probe.setdefault("terminationGracePeriodSeconds", max(1, grace_seconds))
+
+
+def _worker(pods: PodSet, slot: int, wiring: Wiring, settings: Settings) -> Object:
+    container = copy.deepcopy(pods.container)
+    tap = pods.tap(slot, spool=_SPOOL, default_max_stall=settings.max_stall)
+    ours = variables(DEFAULT_VARIABLES | pods.variables(slot, master_host=wiring.master_host, log_dir=_FILES))
+    if pods.first_worker == 0 and pods.workers_per_pod == 1:
+        # Here Kubernetes knows the ID, so probes, hooks and subPathExpr can have it too.
+        ordinal = field_variable("JOBSCRIBE_WORKER_ID", "metadata.labels['apps.kubernetes.io/pod-index']")
+        ours = [ordinal if entry["name"] == ordinal["name"] else entry for entry in ours]
+    theirs = container.get("env") or []
+    overridden = {entry["name"] for entry in theirs}
+    return container | {
+        "name": worker_container_name(pods, slot),
+        "command": [_TAP, *tap.arguments(), *container["command"]],
+        # Ours first: $(NAME) reaches only the variables before it.
+        "env": [*(entry for entry in ours if entry["name"] not in overridden), *theirs],
+        "volumeMounts": [
+            *(container.get("volumeMounts") or []),
+            {"name": _SPOOL_VOLUME, "mountPath": _SPOOL},
+            {
+                "name": _FILES_VOLUME,
+                "mountPath": _FILES,
+                **({"subPath": str(slot)} if pods.workers_per_pod > 1 else {}),
+            },
+        ],
+    }
+
+
+def _sidecar(pods: PodSet, wiring: Wiring, settings: Settings) -> Object:
+    spec = pods.template["spec"]
+    # On the host's network a port would keep two of the job's pods off one node.
+    serves_metrics = not spec.get("hostNetwork")
+    config = replace(
+        pods.sidecar(spool=_SPOOL, archive_host=wiring.archive_host, archive_port=names.WIRE_PORT),
+        archive_address=wiring.archive_address,
+        stop_hook=bool(_section(pods.container, "lifecycle").get("preStop")),
+        token_file=f"{_TOKEN}/token",
+        metrics_port=names.METRICS_PORT if serves_metrics else None,
+    )
+    sidecar = own_container(names.SIDECAR, ["python", "-m", "jobscribe.sidecar"], settings)
+    sidecar["env"] += variables({CONFIG_VARIABLE: config.to_json()})
+    sidecar["env"] += [field_variable(name, field) for name, field in POD_VARIABLES.items()]
+    pod_uid = _section(spec, "securityContext").get("runAsUser")
+    uid = _section(pods.container, "securityContext").get("runAsUser", pod_uid)
+    if uid or pod_uid == 0:
+        sidecar["securityContext"]["runAsUser"] = uid or IMAGE_UID
+    sidecar |= {
+        "restartPolicy": "Always",
+        "resources": _sidecar_resources(pods, settings),
+        # A hook delivers the tap about a second sooner than an init container would.
+        "lifecycle": {
+            "postStart": {"exec": {"command": [_IMAGE_TAP, "--install", _TAP]}},
+            "preStop": {"exec": {"command": [_IMAGE_TAP, "--leaving", _SPOOL]}},
+        },
+        "volumeMounts": [
+            {"name": _SPOOL_VOLUME, "mountPath": _SPOOL},
+            {"name": _TOKEN_VOLUME, "mountPath": _TOKEN, "readOnly": True},
+        ],
+    }
+    if serves_metrics:
+        sidecar["ports"] = [{"name": "jobscribe", "containerPort": names.METRICS_PORT}]
+        sidecar["livenessProbe"] = liveness_probe()
+    return sidecar
+
+
+def _sidecar_resources(pods: PodSet, settings: Settings) -> Object:
+    requests, limits = (dict(settings.sidecar.resources.get(kind) or {}) for kind in ("requests", "limits"))
+    if _has_pinned_cores(pods.container) and "memory" in limits:
+        # Only a Guaranteed pod gets cores of its own, and one Burstable container would end that.
+        pinned = {"cpu": _PINNED_SIDECAR_CPU, "memory": limits["memory"]}
+        requests, limits = requests | pinned, limits | pinned
+    if any(
+        "ephemeral-storage" in _resources(container, "limits")
+        for container in pods.template["spec"]["containers"]
+    ):
+        # The spool counts against the sum of the pod's limits.
+        limits.setdefault("ephemeral-storage", str(2 * pods.job.spec.logging.spool_bytes + (64 << 20)))
+        requests.setdefault("ephemeral-storage", "1Mi")
+    return {"requests": requests, "limits": limits}
+
+
+def _has_pinned_cores(container: Object) -> bool:
+    limits = _resources(container, "limits")
+    requests = limits | _resources(container, "requests")
+    fixed = all(name in limits and str(limits[name]) == str(requests[name]) for name in ("cpu", "memory"))
+    return fixed and str(limits["cpu"]).removesuffix("000m").isdecimal()
+
+
+def _resources(container: Object, kind: str) -> Object:
+    return _section(_section(container, "resources"), kind)
+
+
+def _section(fields: Object, name: str) -> Object:
+    """A section of the wrong type is left for the API server to refuse, in words that name it."""
+    section = fields.get(name)
+    return section if isinstance(section, dict) else {}

@@ -1,0 +1,77 @@
+"""The objects of one run."""
+
+from jobscribe.api import names
+from jobscribe.api.program import PodSet
+from jobscribe.controller.builders.common import Object, owner_reference
+from jobscribe.controller.builders.inject import Wiring, inject
+from jobscribe.controller.settings import Settings
+from jobscribe.controller.submission import Submission
+from jobscribe.record.layout import MASTER
+from jobscribe.wire.handshake import run_scope, token_for
+
+
+def run_labels(job: str, run: str) -> dict[str, str]:
+    # With the run's ID, a job that is applied again never takes its predecessor's pods for its own.
+    return {names.JOB_LABEL: job, names.RUN_LABEL: run}
+
+
+def headless_service(submission: Submission) -> Object:
+    spec = {
+        "clusterIP": "None",
+        "selector": run_labels(submission.name, submission.run),
+        # Workers look each other up before any of them is ready.
+        "publishNotReadyAddresses": True,
+    }
+    metadata = _metadata(submission, submission.name, {names.ROLE_LABEL: "worker"})
+    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+
+
+def token_secret(submission: Submission, archive_key: str) -> Object:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": _metadata(submission, _token_secret_name(submission), {}),
+        "immutable": True,
+        "stringData": {"token": token_for(archive_key, run_scope(submission.name, submission.run))},
+    }
+
+
+def stateful_set(
+    submission: Submission, pods: PodSet, *, replicas: int, archive_address: str, settings: Settings
+) -> Object:
+    selector = run_labels(submission.name, submission.run) | {names.GROUP_LABEL: pods.group}
+    labels = selector | {names.ROLE_LABEL: "master" if pods.first_worker == MASTER else "worker"}
+    wiring = Wiring(
+        token_secret=_token_secret_name(submission),
+        master_host=f"{submission.pod_sets[0].name}-0.{submission.name}.{submission.namespace}.svc",
+        archive_host=f"{names.archive_name(submission.claim)}.{submission.namespace}.svc",
+        archive_address=archive_address,
+    )
+    spec = {
+        "replicas": replicas,
+        "serviceName": submission.name,
+        "selector": {"matchLabels": selector},
+        "podManagementPolicy": "Parallel",
+        "updateStrategy": {"type": "OnDelete"},
+        "template": inject(pods, labels, wiring, settings),
+    }
+    metadata = _metadata(submission, pods.name, labels)
+    return {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": spec}
+
+
+def _token_secret_name(submission: Submission) -> str:
+    # The operator may not read Secrets, so the name alone must show that one of that name is the run's.
+    return f"{submission.name}-token-{submission.run.rpartition('-')[2]}"
+
+
+def _metadata(submission: Submission, name: str, labels: dict[str, str]) -> Object:
+    return {
+        "name": name,
+        "namespace": submission.namespace,
+        "labels": run_labels(submission.name, submission.run)
+        | labels
+        | {names.MANAGED_BY_LABEL: "jobscribe"},
+        "ownerReferences": [
+            owner_reference(submission.body) | {"controller": True, "blockOwnerDeletion": True}
+        ],
+    }

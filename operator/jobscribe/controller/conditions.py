@@ -1,0 +1,39 @@
+"""Conditions as Kubernetes keeps them."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+_MAX_MESSAGE = 4096
+
+
+class Condition(NamedTuple):
+    # None is Unknown.
+    holds: bool | None
+    reason: str
+    message: str = ""
+
+
+def timestamp(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def merge(
+    stored: list[dict[str, Any]], wanted: Mapping[str, Condition], *, generation: int, now: datetime
+) -> list[dict[str, Any]]:
+    """Conditions that someone else has set are kept."""
+    merged = {condition["type"]: condition for condition in stored}
+    for kind, condition in wanted.items():
+        status = "Unknown" if condition.holds is None else str(condition.holds)
+        before = merged.get(kind, {})
+        merged[kind] = {
+            "type": kind,
+            "status": status,
+            "reason": condition.reason,
+            "message": condition.message[:_MAX_MESSAGE],
+            "lastTransitionTime": before.get("lastTransitionTime")
+            if before.get("status") == status
+            else timestamp(now),
+            "observedGeneration": generation,
+        }
+    return list(merged.values())

@@ -1,0 +1,125 @@
+"""Sends each dirty job name to the pass that fits it: live, ended or deleted."""
+
+from datetime import datetime, timedelta
+from functools import partial
+
+from jobscribe.api import names, verdict
+from jobscribe.api.job import parse_job
+from jobscribe.api.steering import Steering
+from jobscribe.controller import leaving, metrics, steering
+from jobscribe.controller.claims import Claims
+from jobscribe.controller.decisions import Decision, Decisions
+from jobscribe.controller.link import ArchiveError
+from jobscribe.controller.live_job import LivePass
+from jobscribe.controller.observe import pods_of_run
+from jobscribe.controller.queue import DirtyQueue, Key
+from jobscribe.controller.settings import Settings
+from jobscribe.controller.status import announcements, invalid_status
+from jobscribe.controller.submission import Submission, finished_at, run_of
+from jobscribe.errors import UserError
+from jobscribe.kube.cluster import Cluster, Object
+from jobscribe.record.model import Result, Verdict, now
+
+_PHASES = ("Pending", "Running", "Succeeded", "Failed")
+
+
+class Jobs:
+    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+        self._cluster, self._settings = cluster, settings
+        self._decisions = Decisions(cluster)
+        self.queue = DirtyQueue("job", self._reconcile)
+        self.claims = Claims(cluster, settings, self._decisions, self.queue.mark)
+        self._phases: dict[Key, str] = {}
+        for phase in _PHASES:
+            metrics.JOBS.labels(phase).set_function(partial(self._count, phase))
+
+    async def resync(self) -> None:
+        """Catches up with whatever the watches have missed, deletions included."""
+        namespace = self._settings.operator_namespace if self._settings.single_namespace else None
+        jobs = {_key(job): job for job in await self._cluster.list_all(names.KIND, namespace)}
+        unsettled = {key for key, job in jobs.items() if not finished_at(job) or key not in self._phases}
+        for key in unsettled | (self._phases.keys() - jobs.keys()) | self.claims.open_runs.keys():
+            self.queue.mark(key)
+        opted_in = f"{names.ARCHIVE_OPT_IN_LABEL}=true"
+        claims = await self._cluster.list_all("PersistentVolumeClaim", namespace, labels=opted_in)
+        for key in {*map(_key, claims), *self.claims.keys}:
+            self.claims.queue.mark(key)
+
+    def _count(self, phase: str) -> float:
+        return list(self._phases.values()).count(phase)
+
+    async def _reconcile(self, key: Key) -> float | None:
+        # Copied before the job is read: a run that was known then, and has no job now, has lost it.
+        open_runs = dict(self.claims.open_runs.get(key, {}))
+        body = await self._cluster.get(names.KIND, *key)
+        self._phases.pop(key, None)
+        waits = []
+        verdicts = {run: verdict.deleted(now()) for run in open_runs}
+        if body and "deletionTimestamp" not in body["metadata"]:
+            self._phases[key] = body.get("status", {}).get("phase", "Pending")
+            if ended := finished_at(body):
+                verdicts[run_of(body)] = Verdict.model_validate(body["status"]["verdict"])
+                waits.append(await self._expire(body, ended))
+            else:
+                open_runs.pop(run_of(body), None)
+                waits.append(await self._tend(key, body))
+        for run, claim in open_runs.items():
+            waits.append(await self._close(key, run, Key(key.namespace, claim), verdicts[run]))
+        if not self.claims.open_runs.get(key):
+            self.claims.open_runs.pop(key, None)
+        return min((wait for wait in waits if wait is not None), default=None)
+
+    async def _tend(self, key: Key, body: Object) -> float | None:
+        try:
+            submission = Submission(body, parse_job(body))
+        except UserError as error:
+            message = f"{error} Then delete the job, and apply it again."
+            status = invalid_status(
+                body, Verdict(result=Result.FAILED, reason="InvalidSpec", message=message, time=now())
+            )
+            await self._cluster.set_field(body, ("/status", status), subresource="status")
+            await self._decisions.publish(body, announcements(body.get("status", {}), status))
+            return 0
+        archive = await self.claims.archive_for(Key(key.namespace, submission.claim), key.name)
+        return await LivePass(self._cluster, self._settings, self._decisions, submission, archive).run()
+
+    async def _expire(self, body: Object, ended: datetime) -> float | None:
+        key = _key(body)
+        # A job may end by flushTimeout while a lost node still holds one of its pods.
+        pods = await pods_of_run(self._cluster, *key, run_of(body))
+        decided = await leaving.hurry(self._cluster, pods, awaited=None, settings=self._settings, now=now())
+        waits: list[float] = [leaving.RECHECK_SECONDS] if pods else []
+        if (seconds := body["spec"].get("ttlSecondsAfterFinished")) is not None:
+            left = (ended + timedelta(seconds=seconds) - now()).total_seconds()
+            if left > 0:
+                waits.append(left)
+            else:
+                await self._cluster.delete(body)
+                decided.append(
+                    Decision("Expired", "Deleted the job after ttlSecondsAfterFinished. Its logs stay.")
+                )
+        await self._decisions.publish(body, decided)
+        return min(waits, default=None)
+
+    async def _close(self, job: Key, run: str, claim: Key, outcome: Verdict) -> float | None:
+        """For a run whose job is gone, or ended while the archive was away."""
+        # An archive that connects names its unclosed runs again.
+        if not (link := self.claims.link_to(claim)):
+            return None
+        try:
+            view = await link.steer(Steering(job=job.name, run=run, verdict=outcome))
+            pods = await pods_of_run(self._cluster, *job, run)
+            if view and not view.info.closed:
+                view = await link.steer(steering.about_pods(view, pods, no_pods=not pods, verdict=None))
+        except ArchiveError:
+            return leaving.RECHECK_SECONDS
+        awaited = view.awaited_pods if view else ()
+        await leaving.hurry(self._cluster, pods, awaited=awaited, settings=self._settings, now=now())
+        if (view and not view.info.closed) or any(map(leaving.is_leaving, pods)):
+            return leaving.RECHECK_SECONDS
+        self.claims.open_runs.get(job, {}).pop(run, None)
+        return None
+
+
+def _key(body: Object) -> Key:
+    return Key(body["metadata"]["namespace"], body["metadata"]["name"])

@@ -1,0 +1,9 @@
+from prometheus_client import Counter, Gauge, Histogram
+
+PASS_SECONDS = Histogram(
+    "jobscribe_operator_reconcile_seconds", "Time for one pass over a job or a claim.", ["kind"]
+)
+PASS_ERRORS = Counter(
+    "jobscribe_operator_reconcile_errors", "Passes that failed, and will be tried again.", ["kind"]
+)
+JOBS = Gauge("jobscribe_operator_jobs", "Jobs in each phase.", ["phase"])

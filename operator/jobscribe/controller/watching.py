@@ -1,0 +1,59 @@
+"""kopf, at the edge: its handlers only mark a job or a claim dirty."""
+
+from dataclasses import replace
+from typing import Any
+
+import kopf
+
+from jobscribe.api import names
+from jobscribe.controller.jobs import Jobs
+from jobscribe.controller.queue import Key
+
+_WATCH_SECONDS = 120
+_OWN_RESOURCES = (("", "v1", "pods"), ("", "v1", "services"), ("apps", "v1", "statefulsets"))
+_CLAIMS = ("", "v1", "persistentvolumeclaims")
+
+
+def kopf_settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    settings.peering.standalone = True
+    # Without these, a watch can go silent for ever.
+    settings.watching.server_timeout = _WATCH_SECONDS
+    settings.watching.client_timeout = _WATCH_SECONDS + 10
+    settings.watching.connect_timeout = 10
+    for resource in _OWN_RESOURCES:
+        settings.watching.label_selectors[resource] = names.ROLE_LABEL
+    settings.watching.label_selectors[_CLAIMS] = f"{names.ARCHIVE_OPT_IN_LABEL}=true"
+    return settings
+
+
+def kopf_registry(jobs: Jobs, api_address: str) -> kopf.OperatorRegistry:
+    registry = kopf.OperatorRegistry()
+
+    @kopf.on.login(registry=registry)
+    async def log_in(**arguments: Any) -> kopf.ConnectionInfo | None:
+        # By address, as the client does, so that the operator does not depend on cluster DNS.
+        found = kopf.login_with_service_account(**arguments)
+        return found and replace(found, server=api_address)
+
+    @kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)
+    async def on_job(namespace: str | None, name: str | None, **_: Any) -> None:
+        jobs.queue.mark(Key(str(namespace), str(name)))
+
+    @kopf.on.event(*_CLAIMS, registry=registry)
+    async def on_claim(namespace: str | None, name: str | None, **_: Any) -> None:
+        jobs.claims.queue.mark(Key(str(namespace), str(name)))
+
+    async def on_own_object(
+        namespace: str | None, labels: kopf.Labels, annotations: kopf.Annotations, **_: Any
+    ) -> None:
+        if job := labels.get(names.JOB_LABEL):
+            jobs.queue.mark(Key(str(namespace), job))
+        elif claim := annotations.get(names.CLAIM_ANNOTATION):
+            jobs.claims.queue.mark(Key(str(namespace), claim))
+
+    for resource in _OWN_RESOURCES:
+        kopf.on.event(*resource, registry=registry, id=f"on_{resource[-1]}")(on_own_object)
+    return registry
