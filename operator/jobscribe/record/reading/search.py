@@ -7,7 +7,7 @@ from jobscribe.errors import UserError
 
 _SPECIAL = re.compile(r"[.^$*+?{}\[\]\\|()\n]")
 # A pattern with one of these may match or see a line end, so in a block it would not act as on one line.
-_SEES_LINE_ENDS = re.compile(r"\[\^|\\[^dwbBS\W]|\(\?(?!i\)|:)|[\x00-\x0a]")
+_SEES_LINE_ENDS = re.compile(r"\[\^|\\[^dwbS\W]|\(\?(?!i\)|:)|[\x00-\x0a]")
 # In a line too long to hold, a match is found if it is no longer than this.
 OVERLAP = 1 << 16
 # With more than a match in so many bytes, testing every line is the faster way.

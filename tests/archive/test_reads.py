@@ -1,0 +1,204 @@
+"""The read server in a process of its own, read with the CLI's client."""
+
+import http.client
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import pytest
+
+from jobscribe.archive.reads import MAX_STREAMS
+from jobscribe.cli.saving import save_run
+from jobscribe.cli.sources.base import Run
+from jobscribe.cli.sources.remote import RemoteVolume
+from jobscribe.errors import UserError
+from jobscribe.record.pruning import Rule
+from jobscribe.record.reading.events import Idle, Query
+from tests.record.volumes import ERR, TestRun, at, files_of, joined, notices, numbered
+from tests.waiting import wait_for
+
+SERVER = """
+import asyncio, pathlib, sys
+from jobscribe.archive import reads
+from jobscribe.archive.retention import Retention
+
+async def release(paths):
+    return True
+
+async def main(volume):
+    reads._WAIT_FOR_ROOM = 0.1
+    async with reads.serving_reads(volume, 0, Retention(volume, release)) as port:
+        print(port, flush=True)
+        await asyncio.Event().wait()
+
+asyncio.run(main(pathlib.Path(sys.argv[1])))
+"""
+
+
+class Server:
+    def __init__(self, volume: Path) -> None:
+        self.volume = volume
+        self.client = RemoteVolume("the test's volume", self.connect, "")
+        self.start()
+
+    def start(self) -> None:
+        self.process = subprocess.Popen([sys.executable, "-c", SERVER, self.volume], stdout=subprocess.PIPE)
+        with self.process.stdout as out:
+            self.port = int(out.readline())
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def connect(self) -> socket.socket:
+        return socket.create_connection(("127.0.0.1", self.port), timeout=60)
+
+    def post(self, run: TestRun, body: object, **headers: str) -> http.client.HTTPConnection:
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        path = f"/v1/runs/{run.info.job}/{run.info.run}/logs"
+        connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **headers})
+        return connection
+
+    def readers(self) -> list[int]:
+        return [reader for forker in children(self.process.pid) for reader in children(forker)]
+
+
+def children(parent: int) -> list[int]:
+    return [
+        int(name)
+        for name in os.listdir("/proc")
+        if name.isdecimal() and state(int(name))[1:] == [str(parent)]
+    ]
+
+
+def state(pid: int) -> list[str]:
+    """A live process's state and parent."""
+    with suppress(OSError):
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+        return [] if fields[0] == "Z" else fields
+    return []
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
+    started = Server(tmp_path_factory.mktemp("volume"))
+    yield started
+    started.kill()
+
+
+def test_a_query_gives_what_it_gives_on_the_folder(server: Server) -> None:
+    run = TestRun(server.volume, "same", master=True, max_file_size=1 << 16, levels={"root": "INFO"})
+    run.write(-1, b"DEBUG:app:hidden\n\xff\0\n")
+    run.write(0, numbered(0, 50_000))
+    run.lose(1, 9, ERR)
+    run.write(1, b"unfinished", ERR, attempt=1)
+    run.close()
+
+    for query in (
+        {},
+        {"raw": True},
+        {"tail": 2, "grep": "7$"},
+        {"since_ns": at(3), "stream": ERR},
+        {"level": "all"},
+    ):
+        remote, local = list(server.client.logs(run.info, Query(**query))), run.read(**query)
+        assert [each for each in remote if each != Idle()] == [each for each in local if each != Idle()]
+    assert server.client.catalog("same").runs == [run.info]
+    with pytest.raises(UserError, match="has no worker 5") as refusal:
+        list(server.client.logs(run.info, Query(workers=[5])))
+    assert "0-1,master" in refusal.value.fix
+
+
+def test_a_follower_and_a_copy_outlive_the_server(server: Server, tmp_path: Path) -> None:
+    run = TestRun(server.volume, "outlive", namespace="team", max_file_size=4 << 20)
+    run.lose(1, 9)
+    # More than the sockets on the way can hold, so the server dies in the middle.
+    block, blocks = numbered(0, 80_000), 24
+    for _ in range(blocks):
+        run.write(0, block)
+    wait_for(lambda: not server.readers(), "earlier readers to end")
+    events = server.client.logs(run.info, Query(follow=True))
+    seen = []
+    while not joined(seen):
+        seen.append(next(events))
+    [reader] = server.readers()
+    server.kill()
+    wait_for(lambda: not state(reader), "the reader to die with its server")
+    run.write(0, b"while it was down\n")
+    run.close()
+    server.start()
+    seen += events
+
+    assert joined(seen) == block * blocks + b"while it was down\n"
+    assert len(notices(seen)) == 1
+
+    restarts = []
+
+    def restart_once(done: int, total: int) -> None:
+        if not restarts:
+            server.kill()
+            restarts.append(server.start())
+
+    saved = save_run(Run(server.client, run.info), tmp_path, follow=False, show=restart_once)
+    assert files_of(saved.paths.folder) == files_of(run.paths.folder)
+
+
+def test_an_endless_search_holds_nobody_up_and_ends_with_its_connection(server: Server) -> None:
+    run = TestRun(server.volume, "endless")
+    run.write(0, b"a" * 100 + b"\n")
+    run.close()
+    wait_for(lambda: not server.readers(), "earlier readers to end")
+
+    with closing(server.post(run, {"query": {"grep": "(a+)+b"}})):
+        [reader] = wait_for(server.readers, "the search to start")
+        assert joined(server.client.logs(run.info, Query(grep="a+$"))) == b"a" * 100 + b"\n"
+        assert state(reader)[0] == "R"
+    wait_for(lambda: not state(reader), "the search to end")
+
+
+def test_readers_are_bounded_and_leave_room_for_listings(server: Server) -> None:
+    run = TestRun(server.volume, "crowded")
+    follow = {"query": {"follow": True}}
+    wait_for(lambda: not server.readers(), "earlier readers to end")
+
+    with ExitStack() as stack:
+        responses = [
+            stack.enter_context(closing(server.post(run, follow))).getresponse()
+            for _ in range(MAX_STREAMS + 1)
+        ]
+        assert [response.status for response in responses] == [200] * MAX_STREAMS + [503]
+        assert "crowded" in server.client.catalog(None).jobs
+    run.write(0, b"room again\n")
+    assert joined(server.client.logs(run.info, Query())) == b"room again\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "status", "cause"),
+    [
+        ({"query": {"colour": "red"}}, {}, 400, "does not understand query.colour"),
+        ({}, {"Host": "example.test"}, 403, "only to localhost"),
+        ({}, {"Content-Type": "text/plain"}, 415, "application/json"),
+    ],
+)
+def test_a_bad_request_is_refused(
+    server: Server, body: object, headers: dict, status: int, cause: str
+) -> None:
+    run = TestRun(server.volume, f"refused-{status}").close()
+
+    with closing(server.post(run, body, **headers)) as connection:
+        response = connection.getresponse()
+        assert response.status == status
+        assert cause in json.load(response)["cause"]
+
+
+def test_pruning_goes_through_the_server(server: Server) -> None:
+    run = TestRun(server.volume, "pruned").close()
+
+    report = server.client.prune(Rule(job="pruned", max_age_seconds=0), dry_run=False)
+    assert [entry.run for entry in report.removed] == [run.info.run]
+    assert server.client.catalog("pruned").removed == report.removed
