@@ -1,0 +1,139 @@
+"""Run with UPDATE_GOLDEN=1 to rewrite the golden files, and then read their diff."""
+
+import copy
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+
+from jobscribe.api import names
+from jobscribe.controller.builders import archive
+from jobscribe.controller.builders import job as build
+from jobscribe.spool.config import CONFIG_VARIABLE, SidecarConfig
+from tests.controller.samples import SETTINGS, stateful_sets, submission, template
+
+CLAIM = {
+    "apiVersion": "v1",
+    "kind": "PersistentVolumeClaim",
+    "metadata": {"name": "data", "namespace": "lab", "uid": "c"},
+}
+
+
+class WithoutAnchors(yaml.SafeDumper):
+    def ignore_aliases(self, data):
+        return True
+
+
+def assert_golden(name, objects):
+    path = Path(__file__).with_name("golden") / name
+    if os.environ.get("UPDATE_GOLDEN"):
+        path.write_text(yaml.dump_all(objects, Dumper=WithoutAnchors, default_flow_style=None, width=110))
+    assert objects == list(yaml.safe_load_all(path.read_text()))
+
+
+def injected(container=None, **spec):
+    (only,) = stateful_sets(submission(workers=[{"replicas": 1, "template": template(container, **spec)}]))
+    return only["spec"]["template"]["spec"]
+
+
+def test_objects_of_a_job():
+    groups = [
+        {"replicas": 2, "template": template()},
+        {"replicas": 1, "workersPerPod": 2, "template": template()},
+    ]
+    job = submission(master={"template": template()}, workers=groups)
+    assert_golden(
+        "job.yaml", [build.headless_service(job), build.token_secret(job, "key"), *stateful_sets(job)]
+    )
+
+
+def test_objects_of_a_claim():
+    objects = [
+        archive.service(CLAIM),
+        archive.network_policy(CLAIM, SETTINGS),
+        archive.stateful_set(CLAIM, "key", SETTINGS),
+    ]
+    assert_golden("archive.yaml", [archive.default_claim("lab", SETTINGS), *objects])
+
+
+def test_building_leaves_the_job_as_it_was():
+    job = submission(
+        workers=[{"replicas": 1, "template": template(initContainers=[{"name": "i", "livenessProbe": {}}])}]
+    )
+    before = copy.deepcopy(job.job.manifest())
+    assert stateful_sets(job) == stateful_sets(job)
+    assert job.job.manifest() == before
+
+
+def test_sidecar_numbers_workers_through_the_groups():
+    groups = [
+        {"replicas": 3, "template": template()},
+        {"replicas": 2, "workersPerPod": 4, "template": template()},
+    ]
+    sidecar = stateful_sets(submission(workers=groups))[1]["spec"]["template"]["spec"]["initContainers"][0]
+    (text,) = (entry["value"] for entry in sidecar["env"] if entry["name"] == CONFIG_VARIABLE)
+    assert SidecarConfig.from_json(text).worker(ordinal=1, slot=2) == 3 + 4 + 2
+
+
+def test_users_variables_come_last_and_win():
+    theirs = [{"name": "PYTHONUNBUFFERED", "value": ""}, {"name": "RANK", "value": "$(JOBSCRIBE_WORKER_ID)"}]
+    env = injected({"env": theirs})["containers"][0]["env"]
+    assert env[-2:] == theirs
+    assert [entry["name"] for entry in env].count("PYTHONUNBUFFERED") == 1
+
+
+def test_pull_secrets_are_joined():
+    assert injected(imagePullSecrets=[{"name": "theirs"}])["imagePullSecrets"] == [
+        {"name": "theirs"},
+        {"name": "ours"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("pod", "worker", "sidecar"),
+    [(None, None, None), (7, None, 7), (7, 8, 8), (0, None, 65532), (None, 0, None)],
+)
+def test_sidecar_takes_the_workers_uid_but_never_root(pod, worker, sidecar):
+    def context(uid):
+        return {} if uid is None else {"securityContext": {"runAsUser": uid}}
+
+    spec = injected(context(worker), **context(pod))
+    assert spec["initContainers"][0]["securityContext"].get("runAsUser") == sidecar
+
+
+@pytest.mark.parametrize(("cpu", "guaranteed"), [(4, True), ("2000m", True), ("500m", False)])
+def test_pod_with_whole_cores_stays_guaranteed(cpu, guaranteed):
+    resources = injected({"resources": {"limits": {"cpu": cpu, "memory": "1Gi"}}})["initContainers"][0][
+        "resources"
+    ]
+    assert (resources["requests"] == resources["limits"]) == guaranteed
+
+
+def test_spool_does_not_eat_the_users_ephemeral_storage_limit():
+    spec = injected({"resources": {"limits": {"ephemeral-storage": "100Mi"}}})
+    assert int(spec["initContainers"][0]["resources"]["limits"]["ephemeral-storage"]) > 2**30
+
+
+def test_other_containers_probes_keep_the_users_grace_period():
+    spec = injected(terminationGracePeriodSeconds=7, initContainers=[{"name": "proxy", "livenessProbe": {}}])
+    assert spec["terminationGracePeriodSeconds"] > 7 + 300
+    assert spec["initContainers"][1]["livenessProbe"] == {"terminationGracePeriodSeconds": 7}
+    assert "--grace-ms=7000" in spec["containers"][0]["command"]
+
+
+def test_archive_names_fit_and_differ():
+    claims = ["a.b", "a-b", "x" * 253, "x" * 252, names.DEFAULT_CLAIM]
+    found = {names.archive_name(claim) for claim in claims}
+    assert len(found) == len(claims)
+    assert max(map(len, found)) <= 52
+
+
+def test_archive_revision_follows_image_and_key():
+    def revision(key="key", **changes):
+        return archive.revision(
+            archive.stateful_set(CLAIM, key, SETTINGS.model_copy(update=changes))["spec"]["template"]
+        )
+
+    assert revision() == revision(max_stall="1s")
+    assert len({revision(), revision("other"), revision(image="example.org/jobscribe:2")}) == 3

@@ -1,0 +1,135 @@
+"""The operator's pure rules: status, deadlines, and pods that are slow to go."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from jobscribe.api import names, verdict
+from jobscribe.api.ledger import Ledger
+from jobscribe.controller import deadlines, leaving, steering
+from jobscribe.controller.observe import Seen
+from jobscribe.controller.status import Situation, status_of
+from jobscribe.diagnosis.finding import Finding
+from jobscribe.diagnosis.pods import condition
+from jobscribe.wire.handshake import Request
+from tests.controller.samples import submission
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+STARTED = {"startTime": "2026-01-01T00:00:00Z"}
+AWAY = Finding("ArchiveNotReady", "The archive does not answer.")
+
+
+def after(seconds):
+    return START + timedelta(seconds=seconds)
+
+
+def view_with(job, *workers):
+    ledger = Ledger(job.info)
+    for worker in workers:
+        ledger.request(
+            Request(job.name, job.run, worker, f"train-0-{worker}", f"uid-{worker}", "n", "s", True), START
+        )
+    return ledger.view()
+
+
+def pod(worker=0, *, containers=1, status=None, **metadata):
+    return {
+        "metadata": {
+            "name": f"train-0-{worker}",
+            "uid": f"uid-{worker}",
+            "labels": {names.GROUP_LABEL: "0"},
+            "annotations": {names.GRACE_ANNOTATION: "30"},
+            **metadata,
+        },
+        "spec": {"containers": [{}] * containers, "initContainers": [{}]},
+        "status": status or {"phase": "Running"},
+    }
+
+
+# Asked to go at START, with 340 s of grace.
+LEAVING = {"deletionTimestamp": "2026-01-01T00:05:40Z", "deletionGracePeriodSeconds": 340}
+
+
+def test_status_at_rest_does_not_change():
+    view = view_with(submission(), 0, 1)
+    first = status_of(Situation(submission(), START, view, None, None, None, no_pods=False))
+    assert first["phase"] == "Running"
+    assert (
+        status_of(Situation(submission(first), after(3600), view, None, None, None, no_pods=False)) == first
+    )
+
+
+def test_job_ends_without_its_archive_only_after_flush_timeout_and_says_so():
+    job = submission({"path": "train/run", **STARTED})
+
+    def failed(seconds):
+        situation = Situation(
+            job, after(seconds), None, AWAY, verdict.deadline_exceeded(1, START), None, no_pods=True
+        )
+        return condition({"status": status_of(situation)}, "Failed")
+
+    assert not failed(329)
+    assert failed(330)["reason"] == "LogsIncomplete"
+    assert AWAY.message in failed(330)["message"]
+
+
+def test_deadline_never_comes_early_and_stops_while_suspended():
+    job = submission(STARTED, activeDeadlineSeconds=60)
+    assert deadlines.overdue(job, None, after(60.9)) is None
+    assert deadlines.overdue(job, None, after(61)).reason == "DeadlineExceeded"
+    assert (
+        deadlines.overdue(submission(STARTED, activeDeadlineSeconds=60, suspend=True), None, after(999))
+        is None
+    )
+
+
+def test_start_timeout_names_who_is_missing():
+    job = submission(STARTED, startTimeout="1m")
+    assert deadlines.overdue(job, view_with(job, 0, 1), after(99)) is None
+    assert deadlines.overdue(job, view_with(job, 0), after(99)).message.startswith("Worker 1 had not started")
+
+
+def test_start_timeout_spares_a_running_job_whose_archive_is_away():
+    assert (
+        deadlines.overdue(submission({"phase": "Running", **STARTED}, startTimeout="1m"), None, after(99))
+        is None
+    )
+    assert deadlines.overdue(submission({"phase": "Pending", **STARTED}, startTimeout="1m"), None, after(99))
+
+
+def test_run_is_never_made_a_second_time():
+    assert steering.opening(submission()).info
+    assert steering.opening(submission({"path": "train/run"})).info is None
+
+
+def test_pods_that_are_missing_or_have_failed_are_gone_but_leaving_ones_are_not():
+    job = submission(workers=[{**submission().body["spec"]["workers"][0], "replicas": 3}])
+    pods = [pod(0, **LEAVING), pod(1, status={"phase": "Failed", "reason": "Evicted"})]
+    told = steering.after_observing(job, view_with(job, 0, 1, 2), Seen(pods=pods), None)
+    assert (told.gone_pods, told.disrupted_pods) == (["uid-1", "uid-2"], {"uid-1": "Evicted"})
+
+
+def test_oom_kill_is_read_from_the_workers_container_alone():
+    ended = {"terminated": {"reason": "OOMKilled", "finishedAt": "2026-01-01T00:00:09Z"}}
+    statuses = [{"name": name, "lastState": ended} for name in ("main", "other")]
+    job = submission()
+    seen = Seen(pods=[pod(1, status={"phase": "Running", "containerStatuses": statuses})])
+    (kill,) = steering.after_observing(job, view_with(job, 1), seen, None).kills
+    assert (kill.worker, kill.reason, kill.finished) == (1, "OOMKilled", after(9))
+
+
+@pytest.mark.parametrize(
+    ("node_lost", "seconds", "stranded"),
+    [(True, 59, False), (True, 60, True), (False, 9999, False), (None, 399, False), (None, 400, True)],
+)
+def test_pod_is_stranded_only_on_a_lost_node(node_lost, seconds, stranded):
+    found = leaving.is_stranded(
+        pod(**LEAVING), node_lost=node_lost, timeout=timedelta(minutes=1), now=after(seconds)
+    )
+    assert found == stranded
+
+
+def test_grace_is_shortened_only_once_the_logs_are_sealed():
+    assert leaving.shortened_grace(pod(containers=2, **LEAVING), awaited=[]) == 30
+    assert leaving.shortened_grace(pod(containers=2, **LEAVING), awaited=["uid-0"]) is None
+    assert leaving.shortened_grace(pod(containers=2), awaited=[]) is None

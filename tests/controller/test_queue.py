@@ -1,0 +1,41 @@
+import asyncio
+
+from jobscribe.controller.queue import DirtyQueue, Key
+
+ONE, OTHER = Key("lab", "one"), Key("lab", "other")
+
+
+async def test_marks_during_a_pass_become_one_more_pass_and_hold_up_no_other_key():
+    passes, release = asyncio.Queue(), asyncio.Event()
+
+    async def run_pass(key):
+        passes.put_nowait(key)
+        await release.wait()
+
+    queue = DirtyQueue("job", run_pass)
+    queue.mark(ONE)
+    assert await passes.get() == ONE
+    for key in [ONE] * 100 + [OTHER]:
+        queue.mark(key)
+    assert await passes.get() == OTHER
+
+    release.set()
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+    assert (passes.get_nowait(), passes.empty()) == (ONE, True)
+
+
+async def test_pass_runs_again_after_an_error_and_when_it_asks_to():
+    results, finished = [OSError("refused"), 0.01, None], asyncio.Event()
+
+    async def run_pass(key):
+        result = results.pop(0)
+        if not results:
+            finished.set()
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    DirtyQueue("job", run_pass).mark(ONE)
+
+    await asyncio.wait_for(finished.wait(), 60)
+    assert results == []
