@@ -43,7 +43,7 @@ asyncio.run(main(pathlib.Path(sys.argv[1])))
 class Server:
     def __init__(self, volume: Path) -> None:
         self.volume = volume
-        self.client = RemoteVolume("the test's volume", self.connect, "")
+        self.client = RemoteVolume("the test's volume", self.connect, "", lambda run: True)
         self.start()
 
     def start(self) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -22,6 +23,11 @@ class Outcome:
     err: str
 
 
+def _heed_ctrl_c() -> None:
+    """Tests that were started with & would pass on that SIGINT is ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Running:
     """A command in the background. Its output goes to files, so that it never waits for the test."""
 
@@ -30,7 +36,13 @@ class Running:
         stem.write_bytes(stdin)
         with stem.open("rb") as given, self._out.open("wb") as out, self._err.open("wb") as err:
             self.process = subprocess.Popen(
-                command, stdin=given, stdout=out, stderr=err, env=env, cwd=stem.parent
+                command,
+                stdin=given,
+                stdout=out,
+                stderr=err,
+                env=env,
+                cwd=stem.parent,
+                preexec_fn=_heed_ctrl_c,
             )
 
     def wait_for_out(self, text: bytes) -> None:

@@ -72,7 +72,7 @@ def test_run_picks_a_run(call: Call, which: str, day: int) -> None:
         ),
         ("logs train --dir .jobscribe/train/20250301-120000-abc123", "is the folder of one run."),
         ("logs train --local --claim other", "--claim is for a cluster"),
-        ("logs train --kubeconfig none", "There is no kubeconfig at none. Name one with --kubeconfig"),
+        ("--kubeconfig none logs train", "There is no kubeconfig at none. Name one with --kubeconfig"),
         ("save train --local", "Name another folder with --to."),
         ("save train --local --to /dev/null/x", "Not a directory."),
         ("prune --local", "No limit was given"),

@@ -27,7 +27,8 @@ QUERIES = [
 # Worker 1 fails once. Each prints enough to fill several files.
 MIXED = r"""
 seq -f 'line %g' 0 29999
-echo 'DEBUG:app:hidden' >&2; echo "ERROR:app:attempt $JOBSCRIBE_ATTEMPT" >&2; printf '\377 \0 caf\303\251\n' >&2
+echo 'DEBUG:app:hidden' >&2; echo "ERROR:app:attempt $JOBSCRIBE_ATTEMPT" >&2
+printf '\377 \0 caf\303\251\n' >&2
 [ $JOBSCRIBE_WORKER_ID$JOBSCRIBE_ATTEMPT != 10 ]
 """
 
@@ -208,4 +209,4 @@ def test_mistakes_on_a_cluster_get_answers(cli: Cli, namespace: Namespace, jobs:
     assert "knows no kind ConfigMop" in cli.refusal("run", "-f", "-", stdin=as_file(unknown, manifest))
     manifest["metadata"]["namespace"] = namespace.name
     assert "Leave out -n" in cli.refusal("run", "-f", "-", "-n", "other", stdin=as_file(manifest))
-    assert not namespace.kubectl.items("djobs")
+    assert not namespace.kubectl.items("djob")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from jobscribe.errors import UserError
+from jobscribe.record.index import ENTRY_SIZE
 from jobscribe.record.layout import MASTER
 from jobscribe.record.reading.events import Query, Text
 from jobscribe.record.reading.reader import read_logs
@@ -105,7 +106,7 @@ def test_rotated_bytes_are_counted_when_the_query_reaches_them(tmp_path: Path) -
         run.write(0, numbered(number, number + 1), time=number)
 
     assert run.text() == numbered(16, 20)
-    for query in ({}, {"tail": 5}, {"since_ns": at(12)}):
+    for query in ({}, {"tail": 5}, {"since_ns": at(12)}, {"until_ns": at(12)}):
         assert notices(run.read(**query)) == ["worker 0: 48 bytes were rotated away"]
     for query in ({"tail": 3}, {"since_ns": at(17)}):
         assert (run.text(**query), notices(run.read(**query))) == (numbered(17, 20), [])
@@ -118,6 +119,18 @@ def test_a_log_that_someone_emptied_is_not_silently_short(tmp_path: Path) -> Non
     os.truncate(run.paths.log(0, 0), 4)
 
     assert (run.text(), notices(run.read())) == (b"one\n", ["worker 0: 4 bytes are missing from its files"])
+
+
+def test_a_damaged_index_entry_costs_its_block_and_says_so(tmp_path: Path) -> None:
+    run = TestRun(tmp_path)
+    for line in (b"one\n", b"two\n", b"three\n"):
+        run.write(0, line)
+    with run.paths.index(0, 0).open("r+b") as index:
+        index.seek(ENTRY_SIZE)
+        index.write(b"damage")
+
+    assert run.text() == b"one\nthree\n"
+    assert notices(run.read()) == ["worker 0: 4 bytes are missing from its files"]
 
 
 def test_the_jobs_levels_apply_unless_all_or_raw_is_asked_for(tmp_path: Path) -> None:

@@ -135,7 +135,9 @@ def test_an_index_rewritten_after_a_power_loss_repeats_and_loses_nothing(tmp_pat
     for data, stream in [(b"a1\n", OUT), (b"a2\n", OUT), (b"b1\n", ERR), (b"a3\n", OUT)]:
         run.write(0, data, stream)
     cursor = Cursor()
-    assert joined(filter(cursor.take, run.read())) == b"a1\na2\nb1\na3\n"
+    # One follower reconnects. The other, on a mounted claim, lives through it.
+    survivor = follow(run)
+    assert joined(filter(cursor.take, run.read())) == joined(news(survivor)) == b"a1\na2\nb1\na3\n"
 
     run.close()
     os.truncate(run.paths.index(0, 0), ENTRY_SIZE)
@@ -145,4 +147,4 @@ def test_an_index_rewritten_after_a_power_loss_repeats_and_loses_nothing(tmp_pat
     writer.commit()
     writer.close()
 
-    assert joined(read_logs(run.paths, Query(), cursor.marks)) == b"b2\na4\n"
+    assert joined(read_logs(run.paths, Query(), cursor.marks)) == joined(survivor) == b"b2\na4\n"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from jobscribe.blocks import Stream
@@ -131,32 +131,42 @@ def test_a_connection_that_breaks_after_every_event_changes_nothing(
         assert set(notices(seen)) == set(notices(whole))
 
 
-PATTERNS = [
-    "",
+SYNTAX = [
     "a",
+    "b",
     "ab",
+    "é",
+    " ",
+    ".",
     "^",
     "$",
-    "^$",
-    "a$",
-    "^b",
-    r"\s",
-    r"a\sb",
-    "[^a]",
-    r"\Ab",
-    r"a\Z",
-    "(?s)a.b",
-    "(?i)AB",
+    "|",
+    "*",
+    "+",
+    "?",
+    "{0}",
+    "{1,2}",
+    "{",
+    "(a|b)",
+    "(?!b)",
+    "(?i)",
 ]
-PATTERNS += ["a(?!b)", r"(?<!\n)b", r"\bb", r"\B", "a*", ".", r"\W", r"[\t-z]", r"\x0a", "é", "^.$", r"\.|b"]
+SYNTAX += ["(", ")", "[^a]", "[]|(]", r"\.", r"\|", r"\s", r"\b", r"\x61", r"\n", "\n"]
 
 
-@settings(max_examples=300, deadline=None, database=None)
+@settings(max_examples=400, deadline=None, database=None)
 @given(
-    st.sampled_from(PATTERNS), st.lists(st.text("ab é.", max_size=3), max_size=8), st.sampled_from([1, 60])
+    st.lists(st.sampled_from(SYNTAX), max_size=5).map("".join),
+    st.lists(st.text("abA é.|{", max_size=4), max_size=8),
+    st.sampled_from([1, 300]),
 )
 def test_searching_a_block_is_searching_each_line(pattern: str, lines: list[str], repeats: int) -> None:
-    lines = lines * repeats
+    try:
+        regex = re.compile(pattern)
+    except re.error:
+        reject()
+    # Long enough to be searched as a block.
+    lines = [*["-" * 9] * 300, *lines * repeats]
     found = Search(pattern).select("".join(f"{line}\n" for line in lines).encode())
 
-    assert found.decode() == "".join(f"{line}\n" for line in lines if re.search(pattern, line))
+    assert found.decode() == "".join(f"{line}\n" for line in lines if regex.search(line))

@@ -14,12 +14,20 @@ from jobscribe.errors import UserError
 
 # Each is a module of this package with a `command`.
 VERBS = ("run", "logs", "save", "prune", "completion")
+_KUBECTL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 _DEBUG = "JOBSCRIBE_DEBUG"
 
 
 class _Verbs(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(VERBS)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """kubectl's flags may come before the verb, as they may for kubectl."""
+        start = 0
+        while start < len(args) and args[start].partition("=")[0] in _KUBECTL_FLAGS:
+            start += 1 if "=" in args[start] else 2
+        return super().parse_args(ctx, [*args[start : start + 1], *args[:start], *args[start + 1 :]])
 
     def invoke(self, ctx: click.Context) -> object:
         try:

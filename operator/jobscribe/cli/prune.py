@@ -52,7 +52,7 @@ def command(
     source = where.source()
     rule = Rule(max_age_seconds=max_age, max_bytes=max_bytes, job=job)
     if job and which:
-        run = find_run(source, job, which, None)
+        run = find_run(source, job, which, source.job(job))
         volumes, rule = [run.volume], rule.model_copy(update={"run": run.info.run})
     else:
         volumes = source.volumes()

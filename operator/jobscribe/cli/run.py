@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from jobscribe.api.jobfile import JobFile
 
 
-@click.command("run", short_help="Run a job, and follow its output.", options_metavar="[OPTIONS]")
+@click.command(
+    "run", short_help="Run a job, and follow its output.", context_settings={"allow_interspersed_args": False}
+)
 @click.option(
     "-f", "--filename", type=click.Path(allow_dash=True), metavar="FILE", help="The job. - is stdin."
 )
@@ -55,13 +57,12 @@ def command(
     if bool(filename) == bool(program):
         both = "Give -f FILE or a command, not both."
         raise click.UsageError(both if program else "Give -f FILE, or --local and a command after --.")
+    if program and program[0].endswith((".yaml", ".yml", ".json")):
+        raise click.UsageError(f"{program[0]} is no command. Did you mean -f {program[0]}?")
     if program and not where.path:
-        fix = (
-            f"Did you mean -f {program[0]}?"
-            if program[0].endswith((".yaml", ".yml", ".json"))
-            else "Add --local."
+        raise click.UsageError(
+            "A command runs only on this machine: add --local, or give a job's file with -f."
         )
-        raise click.UsageError(f"A command runs only on this machine: a cluster needs a job file. {fix}")
     if filename and (name or workers):
         raise click.UsageError("--name and --workers go with a command. A job file has its own.")
     if detach and (where.path or save):

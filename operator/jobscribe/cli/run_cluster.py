@@ -12,6 +12,7 @@ from jobscribe.cli.sources.jobs import JobState
 from jobscribe.cli.sources.waiting import JobWatch
 from jobscribe.errors import UserError
 from jobscribe.kube import submit
+from jobscribe.kube.faults import Unreachable
 
 
 def run_on_cluster(
@@ -81,7 +82,13 @@ def _see_through(cluster: Cluster, job: JobState, where: Where, *, quiet: bool, 
     with JobWatch(cluster, job) as watch:
         if run := watch.wait_for_run():
             saving = BackgroundSave(run, default_folder()) if save else None
-            info = follow(run, quiet=quiet)
+            try:
+                info = follow(run, quiet=quiet)
+            except Unreachable as error:
+                if not watch.state.result:
+                    raise
+                # The verdict is the job's, whether or not its logs can be read.
+                terminal.warn(str(error))
         watch.wait_for_end()
     if saving:
         saving.finish()

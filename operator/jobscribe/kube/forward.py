@@ -5,12 +5,12 @@ would hold a whole log in memory. This one reads only when asked. It also opens 
 """
 
 import io
-import socket
+import ssl
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import websocket
-from kubernetes.stream.ws_client import create_websocket
+from kubernetes.stream.ws_client import websocket_proxycare
 
 from jobscribe.kube.access import Access
 from jobscribe.kube.faults import Unreachable
@@ -29,13 +29,8 @@ class Tunnel:
     def __init__(self, access: Access, pod: str, port: int, *, timeout: float) -> None:
         address = "ws" + access.host.removeprefix("http")
         url = f"{address}/api/v1/namespaces/{access.namespace}/pods/{pod}/portforward?ports={port}"
-        headers = {**access.credentials(), "sec-websocket-protocol": "v4.channel.k8s.io"}
-        # The library offers no other way to bound the handshake.
-        socket.setdefaulttimeout(_CONNECT_TIMEOUT)
         try:
-            self._socket: websocket.WebSocket = create_websocket(  # type: ignore[no-untyped-call]
-                access.configuration, url, headers
-            )
+            self._socket = _connect(access, url)
         except websocket.WebSocketBadStatusException as error:
             refusal = access.refusal(error.status_code, error.resp_body or b"")
             # The pod may be between two lives.
@@ -62,6 +57,24 @@ class Tunnel:
             self._socket.settimeout(1)
             self._socket.send_close()
         self._socket.shutdown()  # type: ignore[no-untyped-call]
+
+
+def _connect(access: Access, url: str) -> websocket.WebSocket:
+    """The library's create_websocket would wait for ever on a server that does not answer."""
+    settings = access.configuration
+    tls = {
+        "cert_reqs": ssl.CERT_REQUIRED if settings.verify_ssl else ssl.CERT_NONE,
+        "ca_certs": settings.ssl_ca_cert,
+        "certfile": settings.cert_file,
+        "keyfile": settings.key_file,
+        "server_hostname": settings.tls_server_name,
+    }
+    options: dict[str, Any] = {"header": access.credentials(), "subprotocols": ["v4.channel.k8s.io"]}
+    if settings.proxy:
+        websocket_proxycare(options, settings, url, None)  # type: ignore[no-untyped-call]
+    given = {name: value for name, value in tls.items() if value is not None}
+    # A redirect would take the credentials elsewhere.
+    return websocket.create_connection(url, _CONNECT_TIMEOUT, sslopt=given, redirect_limit=0, **options)
 
 
 class _Incoming(io.RawIOBase):

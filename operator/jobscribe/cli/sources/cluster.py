@@ -14,6 +14,8 @@ from jobscribe.kube import submit
 from jobscribe.kube.access import Access
 from jobscribe.kube.faults import Unreachable
 from jobscribe.kube.forward import Tunnel
+from jobscribe.record.layout import is_job_name
+from jobscribe.record.model import RunInfo
 
 
 class Cluster:
@@ -51,15 +53,24 @@ class Cluster:
 
     def volume(self, claim: str) -> Volume:
         pod = names.archive_pod_name(claim)
-        return RemoteVolume(f"claim {claim}", partial(self._tunnel, claim, pod), self._look_at(pod))
+        return RemoteVolume(
+            f"claim {claim}", partial(self._tunnel, claim, pod), self._look_at(pod), self._is_live
+        )
 
     def job(self, name: str) -> JobState | None:
-        found = submit.find_job(self.access, name)
+        found = submit.find_job(self.access, name) if is_job_name(name) else None
         state = JobState.of(found) if found else None
         return state if state and self._claim in (None, state.claim or self._claim) else None
 
     def job_names(self) -> list[str]:
         return submit.job_names(self.access)
+
+    def _is_live(self, run: RunInfo) -> bool:
+        try:
+            job = self.job(run.job)
+        except Unreachable:
+            return True
+        return job is not None and job.run == run.run and not job.result
 
     def _look_at(self, pod: str) -> str:
         return f"See why with: kubectl -n {self.access.namespace} describe pod {pod}"

@@ -30,10 +30,10 @@ T = TypeVar("T")
 
 
 class RemoteVolume:
-    def __init__(self, title: str, connect: Connect, fix: str) -> None:
-        """`fix` says what to do when the server stays out of reach."""
+    def __init__(self, title: str, connect: Connect, fix: str, is_live: Callable[[RunInfo], bool]) -> None:
+        """`fix` says what to do when the server stays out of reach. A live run is waited for longer."""
         self.title = title
-        self._connect, self._fix = connect, fix
+        self._connect, self._fix, self._is_live = connect, fix, is_live
 
     def catalog(self, job: str | None) -> Catalog:
         def ask() -> Iterator[Catalog]:
@@ -51,7 +51,7 @@ class RemoteVolume:
             with self._request("POST", routes.LOGS.format(job=run.job, run=run.run), body) as response:
                 yield from filter(cursor.take, cast(Iterator[Event], frames.decode(response.read)))
 
-        return self._persist(ask, _FOLLOWER_PATIENCE if query.follow else _PATIENCE)
+        return self._persist(ask, _PATIENCE, following=run if query.follow else None)
 
     def copy(
         self, run: RunInfo, survey: Callable[[], Mapping[str, Copied]], *, follow: bool
@@ -67,7 +67,7 @@ class RemoteVolume:
                 have = None
                 yield from cast(Iterator[CopyEvent], frames.decode(response.read))
 
-        return self._persist(ask, _FOLLOWER_PATIENCE if follow else _PATIENCE)
+        return self._persist(ask, _PATIENCE, following=run if follow else None)
 
     def prune(self, rule: Rule, *, dry_run: bool) -> Report:
         # Asked once: a second answer would leave out what the first request removed.
@@ -81,7 +81,12 @@ class RemoteVolume:
         return report
 
     def _persist(
-        self, ask: Callable[[], Iterator[T]], patience: float, *, announce: bool = True
+        self,
+        ask: Callable[[], Iterator[T]],
+        patience: float,
+        *,
+        announce: bool = True,
+        following: RunInfo | None = None,
     ) -> Iterator[T]:
         broken_since: float | None = None
         pause = 0.0
@@ -98,7 +103,10 @@ class RemoteVolume:
                 why = "the connection broke" if isinstance(error, http.client.HTTPException) else str(error)
                 first = broken_since is None
                 broken_since = broken_since or time.monotonic()
-                if time.monotonic() - broken_since >= patience:
+                waited = time.monotonic() - broken_since
+                if waited >= patience and not (
+                    following and waited < _FOLLOWER_PATIENCE and self._is_live(following)
+                ):
                     raise Unreachable(
                         f"Cannot read {self.title}: {why.rstrip('.')}.", fix=self._fix
                     ) from None

@@ -13,7 +13,6 @@ from jobscribe.cli.sources.finding import NoRun, find_run
 from jobscribe.cli.sources.jobs import JobState
 from jobscribe.errors import UserError
 from jobscribe.kube.faults import Unreachable
-from jobscribe.record.layout import is_job_name
 
 _POLL = 0.25
 _SLOWEST_POLL = 2.0
@@ -24,7 +23,7 @@ _PATIENCE = 10.0
 @contextmanager
 def open_run(source: Source, name: str, which: str | None, *, wait: bool) -> Iterator[Run]:
     """Finds the run that a verb was asked for. With `wait`, that may be one that has yet to start."""
-    job = source.job(name) if is_job_name(name) else None
+    job = source.job(name)
     if not wait or job is None or job.result or which not in (None, job.run):
         yield find_run(source, name, which, job)
         return

@@ -68,12 +68,14 @@ def _read(
         # The state was read before the logs, so a run that was closed then has all its bytes in this round.
         last = state.is_over or not query.follow or _is_past(query.until_ns)
         began = time.monotonic()
-        behind = [reader for reader in readers if reader.log.has_more(reader.position)]
+        # A hole in a copy, or an index that was rewritten, escapes the cheap look.
+        thorough = last or changed
+        behind = [reader for reader in readers if thorough or reader.log.has_more(reader.position)]
         looking = time.monotonic() - began
         yield from _merge(behind, query)
         if last:
             break
-        for reader in readers if changed else behind:
+        for reader in behind:
             yield from reader.pause()
         last_heard.update(dict.fromkeys(behind, began))
         for reader in [reader for reader, heard in last_heard.items() if began - heard > _QUIET]:
@@ -96,6 +98,9 @@ def _first_mark(
     log: WorkerLog, query: Query, new_reader: Callable[[Mark], WorkerReader]
 ) -> Generator[None, None, Mark]:
     start = BEGINNING if query.since_ns is None else log.find_time(query.since_ns)
+    if query.since_ns is not None and log.is_oldest(start):
+        # What was rotated away may have been in range too, and is then worth a notice.
+        start = BEGINNING
     if query.tail is None:
         return Mark(position=start, floor=start)
     return (yield from find_tail(log, query, (start, _stop(log, query)), new_reader))
@@ -110,6 +115,7 @@ def _merge(readers: list[WorkerReader], query: Query) -> Iterator[Event | None]:
 
     def entries(order: int, stop: Position) -> Iterator[tuple[int, int, Position, Entry]]:
         reader = readers[order]
+        reader.check_position()
         for position, entry in reader.log.forward(reader.position, stop):
             yield entry.time_ns, order, position, entry
 

@@ -1,36 +1,41 @@
-"""--grep over whole blocks. Lines are cut out only around a match."""
+"""--grep over whole blocks. Lines are cut out only around a likely match.
+
+Most patterns hold a word that every match must contain, and finding a word is many times faster than running
+a regular expression. So the expression sees only the lines that have the word.
+"""
 
 import re
 from collections.abc import Iterable
 
 from jobscribe.errors import UserError
 
-_SPECIAL = re.compile(r"[.^$*+?{}\[\]\\|()\n]")
-# A pattern with one of these may match or see a line end, so in a block it would not act as on one line.
-_SEES_LINE_ENDS = re.compile(r"\[\^|\\[^dwbS\W]|\(\?(?!i\)|:)|[\x00-\x0a]")
 # In a line too long to hold, a match is found if it is no longer than this.
 OVERLAP = 1 << 16
-# With more than a match in so many bytes, testing every line is the faster way.
-_DENSE = 512
+# With a word in more lines of a block than this, testing every line is the faster way.
+_MOST_CANDIDATES = 1024
+_SAMPLE = 2048
+_MOST_FALSE_LEADS = 64
+
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{[0-9]*,?[0-9]*\}|.", re.DOTALL)
+# Flags, comments, and escapes of more than one character change what the text around them means.
+_HARD_TO_READ = re.compile(r"\(\?[-a-zA-Z#]|\\[0-9xuUN]")
 
 
 class Search:
     def __init__(self, pattern: str) -> None:
         try:
-            self._regex = re.compile(pattern, re.MULTILINE)
+            self._regex = re.compile(pattern)
         except (re.error, OverflowError, RecursionError) as error:
             raise UserError(
                 f"--grep {pattern!r} is not a regular expression: {error}.",
                 fix="Put a backslash before a character such as ( or [ to search for it as it is.",
             ) from None
-        self._word = None if _SPECIAL.search(pattern) else _encode(pattern)
-        self._by_line = _SEES_LINE_ENDS.search(pattern) is not None
+        self._words = [_encode(word) for word in _required_words(pattern)]
 
     def select(self, lines: bytes) -> bytes:
         """The lines that match. The last one of `lines` ends with a newline too."""
-        if self._word is not None:
-            return _select_word(self._word, lines)
-        return _encode(self._select_regex(_decode(lines)))
+        candidates = _decode(self._candidates(lines)).split("\n")[:-1]
+        return _encode("".join([line + "\n" for line in filter(self._regex.search, candidates)]))
 
     def finds_in(self, pieces: Iterable[bytes], *, from_start: bool = True) -> bool:
         """Whether one line matches, given in pieces since it may be of any length."""
@@ -50,36 +55,64 @@ class Search:
                 window, start = window[-OVERLAP:], 1
         return False
 
-    def _select_regex(self, text: str) -> str:
-        found: list[str] = []
-        start = 0
-        while not self._by_line and not _is_dense(len(found), start):
-            match = self._regex.search(text, start, len(text) - 1) if start < len(text) else None
-            if match is None:
-                return "".join(found)
-            first = text.rfind("\n", 0, match.start()) + 1
-            start = text.index("\n", match.start()) + 1
-            found.append(text[first:start])
-        found += [line + "\n" for line in filter(self._regex.search, text[start:].split("\n")[:-1])]
-        return "".join(found)
+    def _candidates(self, lines: bytes) -> bytes:
+        if not self._words or len(lines) < _SAMPLE:
+            return lines
+        spans: set[tuple[int, int]] = set()
+        for word in self._words:
+            end = _first_lead(word, lines)
+            while (at := lines.find(word, end)) >= 0:
+                end = lines.index(b"\n", at) + 1
+                spans.add((lines.rfind(b"\n", 0, at) + 1, end))
+                if len(spans) > _MOST_CANDIDATES:
+                    return lines
+        return b"".join([lines[start:end] for start, end in sorted(spans)])
 
 
-def _select_word(word: bytes, lines: bytes) -> bytes:
-    found: list[bytes] = []
-    start = 0
-    while not _is_dense(len(found), start):
-        at = lines.find(word, start)
-        if at < 0 or start == len(lines):
-            return b"".join(found)
-        first = lines.rfind(b"\n", 0, at) + 1
-        start = lines.index(b"\n", at) + 1
-        found.append(lines[first:start])
-    found += [line + b"\n" for line in lines[start:].split(b"\n")[:-1] if line.find(word) >= 0]
-    return b"".join(found)
+def _first_lead(word: bytes, lines: bytes) -> int:
+    """A place before which the word is not. One rare byte is found faster still than a word."""
+    sample = lines[:_SAMPLE]
+    place = next((place for place, byte in enumerate(word) if byte not in sample), None)
+    if place is None:
+        return 0
+    start = -1
+    for _ in range(_MOST_FALSE_LEADS):
+        at = lines.find(word[place], start + place + 1)
+        if at < 0:
+            return len(lines)
+        start = at - place
+        if lines.startswith(word, start):
+            break
+    return start
 
 
-def _is_dense(matches: int, searched: int) -> bool:
-    return matches > 32 and matches * _DENSE > searched
+def _required_words(pattern: str) -> list[str]:
+    """For each alternative, its longest run of plain characters. Empty if one has none."""
+    if _HARD_TO_READ.search(pattern):
+        return []
+    branches = [[""]]
+    depth = 0
+    for token in _TOKEN.findall(pattern):
+        runs = branches[-1]
+        if token in "()":
+            depth += 1 if token == "(" else -1
+            runs.append("")
+        elif depth:
+            continue
+        elif token == "|":
+            branches.append([""])
+        elif token in "*+?" or token[0] == "{":
+            runs[-1:] = [runs[-1][:-1], ""]
+        elif token in ".^$\n" or token[0] == "[" or (token[0] == "\\" and not _is_punctuation(token[1])):
+            runs.append("")
+        else:
+            runs[-1] += token[-1]
+    words = [max(runs, key=len) for runs in branches]
+    return words if all(words) else []
+
+
+def _is_punctuation(character: str) -> bool:
+    return character.isprintable() and not character.isalnum()
 
 
 def _decode(data: bytes) -> str:

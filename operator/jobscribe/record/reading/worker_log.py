@@ -109,10 +109,11 @@ class WorkerLog:
             return all(entry.time_ns >= time_ns for entry in self._entries(file, number, 1))
 
         number = bisect_left(range(self.end_of(file).entry), True, lo=carried, key=is_late)
-        if file == numbers[0] and number == carried:
-            # What was rotated away may have been in range too.
-            return BEGINNING
         return self.position(file, number) or BEGINNING
+
+    def is_oldest(self, position: Position) -> bool:
+        """Whether nothing that the files still hold comes before a place."""
+        return self.numbers()[:1] == [position.file] and position.entry <= self._head(position.file)[0]
 
     def forward(self, start: Position, stop: Position) -> Iterator[tuple[Position, Entry]]:
         files = [start.file] if start.file == stop.file else self.numbers()
@@ -122,7 +123,13 @@ class WorkerLog:
             base = self._head(file)[1]
             number = start.entry if file == start.file else 0
             count = stop.entry if file == stop.file else self.count(file)
-            while number < count and (batch := self._entries(file, number, min(self._batch, count - number))):
+            while number < count:
+                batch = self._entries(file, number, min(self._batch, count - number))
+                if not batch:
+                    if self.count(file) <= number:
+                        break
+                    # One damaged entry costs one block.
+                    number += 1
                 for entry in batch:
                     yield Position(file, number, base + entry.file_offset), entry
                     number += 1

@@ -25,7 +25,8 @@ class WorkerReader:
         self._query, self._new_sieve, self._news = query, new_sieve, news
         self._shown, self._skip = dict(mark.shown), mark.skip
         # The next entry to read, and the one being read.
-        self.position = self._current = _still_valid(log, mark)
+        self.position = self._current = mark.position
+        self._floor = mark.floor
         self._stored = self.position.stored
         # Each stream's lines, and its latest entry.
         self._streams: dict[int, tuple[StreamLines, Position, Entry]] = {}
@@ -34,6 +35,18 @@ class WorkerReader:
     def time_ns(self) -> int:
         """The time of the latest line that is still open."""
         return max((entry.time_ns for _, _, entry in self._streams.values()), default=0)
+
+    def check_position(self) -> None:
+        """After a power loss an index may end differently. Its file is then read again, without repeats."""
+        file, number, _ = self.position
+        if not number or self.log.position(file, number) == self.position:
+            return
+        numbers = self.log.numbers()
+        if numbers and file >= numbers[0]:
+            start = self.log.position(min(file, numbers[-1]), 0) or self._floor
+            self.position = self._current = max(self._floor, start)
+            self._stored = self.position.stored
+            self._streams.clear()
 
     def take(self, position: Position, entry: Entry) -> Iterator[Text | Notice]:
         yield from self._note_missing(position)
@@ -102,6 +115,7 @@ class WorkerReader:
         for data, continues, end in pieces:
             if self._skip:
                 data, self._skip = data.split(b"\n", self._skip)[-1], 0
+            self._shown[stream_key(entry.attempt, entry.stream)] = end
             restart = self._current
             for lines, position, _ in self._streams.values():
                 # A stream that prints no more would never be entered again, and its last line lost.
@@ -137,13 +151,3 @@ def is_wanted(query: Query, entry: Entry) -> bool:
         and (query.since_ns is None or entry.time_ns >= query.since_ns)
         and (query.until_ns is None or entry.time_ns < query.until_ns)
     )
-
-
-def _still_valid(log: WorkerLog, mark: Mark) -> Position:
-    """After a power loss an index may end differently. Then its file is read again: `shown` drops repeats."""
-    file, number, _ = mark.position
-    numbers = log.numbers()
-    if not number or not numbers or file < numbers[0] or log.position(file, number) == mark.position:
-        return mark.position
-    file = min(file, numbers[-1])
-    return max(mark.floor, log.position(file, 0) or mark.floor)
