@@ -12,7 +12,7 @@ from jobscribe.controller.status import Situation, status_of
 from jobscribe.diagnosis.finding import Finding
 from jobscribe.diagnosis.pods import condition
 from jobscribe.wire.handshake import Request
-from tests.controller.samples import submission
+from tests.controller.samples import submission, template
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 STARTED = {"startTime": "2026-01-01T00:00:00Z"}
@@ -32,16 +32,14 @@ def view_with(job, *workers):
     return ledger.view()
 
 
-def pod(worker=0, *, containers=1, status=None, **metadata):
+def pod(worker=0, *, status=None, **metadata):
     return {
         "metadata": {
             "name": f"train-0-{worker}",
             "uid": f"uid-{worker}",
             "labels": {names.GROUP_LABEL: "0"},
-            "annotations": {names.GRACE_ANNOTATION: "30"},
             **metadata,
         },
-        "spec": {"containers": [{}] * containers, "initContainers": [{}]},
         "status": status or {"phase": "Running"},
     }
 
@@ -129,7 +127,12 @@ def test_pod_is_stranded_only_on_a_lost_node(node_lost, seconds, stranded):
     assert found == stranded
 
 
-def test_grace_is_shortened_only_once_the_logs_are_sealed():
-    assert leaving.shortened_grace(pod(containers=2, **LEAVING), awaited=[]) == 30
-    assert leaving.shortened_grace(pod(containers=2, **LEAVING), awaited=["uid-0"]) is None
-    assert leaving.shortened_grace(pod(containers=2), awaited=[]) is None
+def test_pod_gets_the_users_own_grace_period_only_once_its_logs_are_sealed():
+    job = submission(workers=[{"replicas": 2, "template": template(initContainers=[{"name": "proxy"}])}])
+    running = view_with(job, 0)
+    ended = running.model_copy(
+        update={"info": job.info.model_copy(update={"verdict": verdict.deleted(START)})}
+    )
+
+    assert leaving.quick_to_remove(job.pod_sets[0], [pod(0), pod(1)], ended) == [pod(1)]
+    assert leaving.quick_to_remove(job.pod_sets[0], [pod(0), pod(1)], running) == []

@@ -21,8 +21,6 @@ MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 COMPONENT_LABEL = "app.kubernetes.io/component"
 
 CLAIM_ANNOTATION = f"{GROUP}/claim"
-# On a job's pods: the grace period that the user asked for, before it was lengthened.
-GRACE_ANNOTATION = f"{GROUP}/grace-seconds"
 MAX_AGE_ANNOTATION = f"{GROUP}/max-age"
 MAX_BYTES_ANNOTATION = f"{GROUP}/max-bytes"
 DEFAULT_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"

@@ -22,7 +22,7 @@ from jobscribe.archive.volume import Volume
 from jobscribe.probes import serve_probes
 
 _RETRY_SECONDS = 1
-# A drain evicts a node's pods at about the same time, and this lets their sidecars say so.
+# The pods of a node or a namespace are deleted at about the same time; this lets their sidecars say so.
 _DRAIN_NOTICE_SECONDS = 3
 _DRAIN_POLL_SECONDS = 0.1
 
@@ -63,9 +63,15 @@ async def _keep_volume(volume: Volume, server: Server, retention: Retention) -> 
 
 
 async def _drain(server: Server, node: str) -> None:
-    if server.has_senders_on(node):
+    """Serve on for the pods that are going away with this one: those of its node, or of its namespace."""
+    if server.senders:
         await asyncio.sleep(_DRAIN_NOTICE_SECONDS)
-    while server.draining(node):
+    # Later ones count only on this node, or a busy cluster would never let the archive go.
+    early = {sender.request.pod_uid for sender in server.senders if sender.leaving}
+    while any(
+        sender.leaving and (sender.request.node == node or sender.request.pod_uid in early)
+        for sender in server.senders
+    ):
         await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
 

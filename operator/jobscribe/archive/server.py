@@ -38,12 +38,9 @@ class Server:
         # Why the volume cannot be used yet: a reason in one word, and a message.
         self.fault: tuple[str, str] | None = None
 
-    def has_senders_on(self, node: str) -> bool:
-        return any(intake.request.node == node for intake in self._intakes.values())
-
-    def draining(self, node: str) -> bool:
-        """Whether a pod on the node is going away, and has yet to ship its last bytes."""
-        return any(intake.leaving and intake.request.node == node for intake in self._intakes.values())
+    @property
+    def senders(self) -> list[Intake]:
+        return list(self._intakes.values())
 
     @contextlib.asynccontextmanager
     async def serving(self, listener: socket.socket) -> AsyncIterator[None]:

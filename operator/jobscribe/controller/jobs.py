@@ -87,7 +87,7 @@ class Jobs:
         key = _key(body)
         # A job may end by flushTimeout while a lost node still holds one of its pods.
         pods = await pods_of_run(self._cluster, *key, run_of(body))
-        decided = await leaving.hurry(self._cluster, pods, awaited=None, settings=self._settings, now=now())
+        decided = await leaving.remove_stranded(self._cluster, pods, self._settings, now())
         waits: list[float] = [leaving.RECHECK_SECONDS] if pods else []
         if (seconds := body["spec"].get("ttlSecondsAfterFinished")) is not None:
             left = (ended + timedelta(seconds=seconds) - now()).total_seconds()
@@ -113,8 +113,7 @@ class Jobs:
                 view = await link.steer(steering.about_pods(view, pods, no_pods=not pods, verdict=None))
         except ArchiveError:
             return leaving.RECHECK_SECONDS
-        awaited = view.awaited_pods if view else ()
-        await leaving.hurry(self._cluster, pods, awaited=awaited, settings=self._settings, now=now())
+        await leaving.remove_stranded(self._cluster, pods, self._settings, now())
         if (view and not view.info.closed) or any(map(leaving.is_leaving, pods)):
             return leaving.RECHECK_SECONDS
         self.claims.open_runs.get(job, {}).pop(run, None)

@@ -1,10 +1,11 @@
 """Pods that are going away, and take longer about it than they should."""
 
-from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from jobscribe.api import names
+from jobscribe.api.program import PodSet
 from jobscribe.api.quantities import parse_duration
+from jobscribe.api.steering import RunView
 from jobscribe.controller.decisions import Decision
 from jobscribe.controller.observe import node_is_lost
 from jobscribe.controller.settings import Settings
@@ -17,19 +18,24 @@ def is_leaving(pod: Object) -> bool:
     return "deletionTimestamp" in pod["metadata"]
 
 
-def shortened_grace(pod: Object, awaited: Collection[str]) -> int | None:
-    """The user's own grace period, for a pod whose logs no longer need the lengthened one.
+def quick_to_remove(pods: PodSet, seen: list[Object], view: RunView) -> list[Object]:
+    """The pods to delete with the user's own grace period, since their logs do not need the lengthened one.
 
-    The tap enforces it on workers, but the pod's other containers may ignore SIGTERM as well.
+    The tap enforces the user's on workers, but another container may ignore SIGTERM too. This must be the
+    pod's first deletion: the kubelet does not shorten a grace period that has begun.
     """
-    metadata, spec = pod["metadata"], pod["spec"]
-    own = metadata.get("annotations", {}).get(names.GRACE_ANNOTATION, "")
-    if not is_leaving(pod) or metadata["uid"] in awaited or not own.isdecimal():
-        return None
-    # 0 would delete the pod by force.
-    seconds = max(1, int(own))
-    has_others = len(spec["containers"]) + len(spec.get("initContainers", [])) > 2
-    return seconds if has_others and metadata.get("deletionGracePeriodSeconds", 0) > seconds else None
+    spec, info = pods.template["spec"], view.info
+    has_others = len(spec["containers"]) > 1 or spec.get("initContainers")
+    no_new_attempts = info.verdict or info.suspended or info.round.stopping
+    if not has_others or not no_new_attempts:
+        return []
+    return [
+        pod
+        for pod in seen
+        if pod["metadata"]["labels"].get(names.GROUP_LABEL) == pods.group
+        and pod["metadata"]["uid"] not in view.awaited_pods
+        and not is_leaving(pod)
+    ]
 
 
 def is_stranded(pod: Object, *, node_lost: bool | None, timeout: timedelta, now: datetime) -> bool:
@@ -42,15 +48,9 @@ def is_stranded(pod: Object, *, node_lost: bool | None, timeout: timedelta, now:
     return node_lost and now >= grace_ends - grace + timeout
 
 
-async def hurry(
-    cluster: Cluster,
-    pods: list[Object],
-    *,
-    awaited: Collection[str] | None,
-    settings: Settings,
-    now: datetime,
+async def remove_stranded(
+    cluster: Cluster, pods: list[Object], settings: Settings, now: datetime
 ) -> list[Decision]:
-    """`awaited` is None when the ledger cannot be asked."""
     timeout = timedelta(seconds=parse_duration(settings.node_lost_timeout))
     lost: dict[str, bool | None] = {}
     decisions = []
@@ -66,7 +66,4 @@ async def hurry(
                     f"Deleted pod {pod['metadata']['name']} by force, since node {node} does not answer."
                 )
                 decisions.append(Decision("NodeLost", message, warning=True))
-                continue
-        if awaited is not None and (seconds := shortened_grace(pod, awaited)):
-            await cluster.delete(pod, grace_seconds=seconds)
     return decisions

@@ -1,5 +1,6 @@
 """One level-triggered pass over a job that has not ended."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -61,10 +62,7 @@ class LivePass:
         if status != submission.status:
             await self.cluster.set_field(submission.body, ("/status", status), subresource="status")
         decided = await self._scale(seen)
-        awaited = self.view.awaited_pods if self.view else None
-        decided += await leaving.hurry(
-            self.cluster, seen.pods, awaited=awaited, settings=self.settings, now=now()
-        )
+        decided += await leaving.remove_stranded(self.cluster, seen.pods, self.settings, now())
         await self.decisions.publish(submission.body, [*announcements(submission.status, status), *decided])
         return self._next_pass(situation, seen, unwatched=bool(clash or refusal))
 
@@ -133,6 +131,10 @@ class LivePass:
             found, replicas = seen.stateful_sets.get(pods.name), pods.replicas if self._wants_pods() else 0
             # Only the ledger knows whether a stopped round is over.
             if found and found["spec"]["replicas"] != replicas and (self.view or not replicas):
+                quick = leaving.quick_to_remove(pods, seen.pods, self.view) if self.view else []
+                # A grace period of 0 would be a deletion by force.
+                grace = max(1, pods.grace_seconds)
+                await asyncio.gather(*(self.cluster.delete(pod, grace_seconds=grace) for pod in quick))
                 await self.cluster.set_field(found, ("/spec/replicas", replicas))
                 decided.append(Decision("Scaled", f"Scaled StatefulSet {pods.name} to {replicas}."))
         return decided

@@ -42,7 +42,7 @@ spec:
   serviceName: train
   template:
     metadata:
-      annotations: {jobscribe.dev/grace-seconds: '30', kubectl.kubernetes.io/default-container: main}
+      annotations: {kubectl.kubernetes.io/default-container: main}
       labels: {jobscribe.dev/group: jm, jobscribe.dev/job: train, jobscribe.dev/role: master, jobscribe.dev/run: 20260101-000000-0123ab}
     spec:
       containers:
@@ -143,7 +143,7 @@ spec:
   serviceName: train
   template:
     metadata:
-      annotations: {jobscribe.dev/grace-seconds: '30', kubectl.kubernetes.io/default-container: main}
+      annotations: {kubectl.kubernetes.io/default-container: main}
       labels: {jobscribe.dev/group: '0', jobscribe.dev/job: train, jobscribe.dev/role: worker, jobscribe.dev/run: 20260101-000000-0123ab}
     spec:
       containers:
@@ -247,7 +247,7 @@ spec:
   serviceName: train
   template:
     metadata:
-      annotations: {jobscribe.dev/grace-seconds: '30', kubectl.kubernetes.io/default-container: main}
+      annotations: {kubectl.kubernetes.io/default-container: main}
       labels: {jobscribe.dev/group: '1', jobscribe.dev/job: train, jobscribe.dev/role: worker, jobscribe.dev/run: 20260101-000000-0123ab}
     spec:
       containers:

@@ -53,7 +53,6 @@ def inject(pods: PodSet, labels: dict[str, str], wiring: Wiring, settings: Setti
     metadata["labels"] = (metadata.get("labels") or {}) | labels
     metadata["annotations"] = (metadata.get("annotations") or {}) | {
         names.DEFAULT_CONTAINER_ANNOTATION: pods.container["name"],
-        names.GRACE_ANNOTATION: str(pods.grace_seconds),
     }
 
     spec = template["spec"]
