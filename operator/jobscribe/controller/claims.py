@@ -22,6 +22,7 @@ from jobscribe.diagnosis import claims as diagnose
 from jobscribe.diagnosis.finding import Finding
 from jobscribe.errors import UserError
 from jobscribe.kube.cluster import ApiError, Cluster, Object
+from jobscribe.record.layout import is_job_name, is_run_id
 
 _RECHECK_SECONDS = 5
 
@@ -55,6 +56,7 @@ class Claims:
             wake_job,
         )
         self._archives: defaultdict[Key, Archive] = defaultdict(Archive)
+        self._claim_of: dict[Key, Key] = {}
         self.queue = DirtyQueue("claim", self._reconcile)
         # For each job name, its runs that an archive has mentioned and that may not be closed: run to claim.
         self.open_runs: dict[Key, dict[str, str]] = {}
@@ -67,14 +69,18 @@ class Claims:
         return self._archives[claim].ready_link if claim in self._archives else None
 
     async def archive_for(self, claim: Key, job: str) -> Archive:
-        """For a job that has not ended. It is woken when the archive's state next changes."""
+        """For a job that has not ended. It is woken whenever the archive's state changes."""
+        self._claim_of[Key(claim.namespace, job)] = claim
         archive = self._archives[claim]
         archive.jobs.add(job)
         missing = archive.obstacle and archive.obstacle.reason == "ClaimMissing"
         if not archive.ready_link and (missing or not archive.obstacle):
             await self._pass(claim, archive, for_job=True)
-            archive.jobs.add(job)
         return archive
+
+    def release(self, job: Key) -> None:
+        if claim := self._claim_of.pop(job, None):
+            self._archives[claim].jobs.discard(job.name)
 
     async def _reconcile(self, claim: Key) -> float | None:
         archive = self._archives[claim]
@@ -196,12 +202,17 @@ class Claims:
         if host and not archive.link:
 
             def on_news(job: str, run: str) -> None:
-                self.open_runs.setdefault(Key(claim.namespace, job), {})[run] = claim.name
-                self._wake_job(Key(claim.namespace, job))
+                # The pod is the namespace's, and its users could replace it with one that says anything.
+                if is_job_name(job) and is_run_id(run):
+                    self.open_runs.setdefault(Key(claim.namespace, job), {})[run] = claim.name
+                    self._wake_job(Key(claim.namespace, job))
 
-            archive.link = Link(host, secret, on_news=on_news, on_change=lambda: self.queue.mark(claim))
+            def on_change() -> None:
+                self.queue.mark(claim)
+                self._wake_jobs(claim, archive)
+
+            archive.link = Link(host, secret, on_news=on_news, on_change=on_change)
 
     def _wake_jobs(self, claim: Key, archive: Archive) -> None:
-        jobs, archive.jobs = archive.jobs, set()
-        for job in jobs:
+        for job in archive.jobs:
             self._wake_job(Key(claim.namespace, job))

@@ -53,6 +53,7 @@ class Jobs:
         open_runs = dict(self.claims.open_runs.get(key, {}))
         body = await self._cluster.get(names.KIND, *key)
         self._phases.pop(key, None)
+        self.claims.release(key)
         waits = []
         verdicts = {run: verdict.deleted(now()) for run in open_runs}
         if body and "deletionTimestamp" not in body["metadata"]:

@@ -94,6 +94,8 @@ class Link:
                     fault = Finding(answer["reason"], answer["message"])
             except WireError as error:
                 fault = Finding("ArchiveNotReady", f"The archive refused the operator: {error}.")
+            except (KeyError, TypeError, ValueError) as error:
+                fault = Finding("ArchiveNotReady", f"The archive's answer makes no sense: {error!r}.")
             except OSError:
                 pass
             if fault != self.fault:
