@@ -161,6 +161,15 @@ def test_an_endless_search_holds_nobody_up_and_ends_with_its_connection(server: 
     wait_for(lambda: not state(reader), "the search to end")
 
 
+def test_a_search_that_would_eat_the_pods_memory_is_stopped(server: Server) -> None:
+    run = TestRun(server.volume, "greedy")
+    run.write(0, b"ab" * 500_000 + b"\n")
+    run.close()
+
+    with pytest.raises(UserError, match="needs more memory"):
+        list(server.client.logs(run.info, Query(grep="(" * 40 + "a|b" + ")" * 40 + "*$")))
+
+
 def test_readers_are_bounded_and_leave_room_for_listings(server: Server) -> None:
     run = TestRun(server.volume, "crowded")
     follow = {"query": {"follow": True}}

@@ -8,6 +8,7 @@ import fcntl
 import gc
 import json
 import os
+import resource
 import signal
 import socket
 import sys
@@ -32,6 +33,8 @@ from jobscribe.record.reading.routes import CopyRequest, LogsRequest, unknown_re
 
 _BUFFER = 1 << 16
 _HEARTBEAT = 5.0
+# Running out of the pod's memory would kill the writer too. An ordinary read needs a tenth of this.
+_MOST_MEMORY = 192 << 20
 
 
 def main() -> None:
@@ -55,6 +58,7 @@ def main() -> None:
 def _live_one_life(volume: Path, connection: int, lifeline: int) -> None:
     try:
         _die_with(lifeline)
+        _limit_memory()
         with open(connection, "rb", closefd=False) as asked, open(connection, "wb", _BUFFER) as answer:
             _answer(volume, json.loads(asked.readline()), asked.read(), answer)
     except ConnectionError:
@@ -73,6 +77,12 @@ def _die_with(lifeline: int) -> None:
     with suppress(BlockingIOError):
         os.read(lifeline, 1)
         raise ConnectionError("the server has gone already")
+
+
+def _limit_memory() -> None:
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + _MOST_MEMORY, in_use + _MOST_MEMORY))
 
 
 def _answer(volume: Path, route: dict[str, str], body: bytes, out: BinaryIO) -> None:
@@ -100,6 +110,9 @@ def _answer(volume: Path, route: dict[str, str], body: bytes, out: BinaryIO) -> 
         raise
     except (UserError, OSError) as error:
         out.write(frames.encode(_failure(error)))
+    except MemoryError:
+        cause = "This query needs more memory than the archive pod gives a reader."
+        out.write(frames.encode(Failure(cause=cause, fix="Simplify it, or run it on a saved copy.")))
 
 
 def _records(name: str, paths: RunPaths, body: bytes) -> Iterator[Framed]:

@@ -46,7 +46,9 @@ def say_verdict(job: str, result: str, reason: str, message: str, *, seconds: fl
     """Gives the exit code."""
     took = "" if seconds is None else f" after {terminal.duration_text(seconds)}"
     verb = {"Succeeded": "succeeded", "Deleted": "was deleted"}.get(result, "failed")
-    why = "" if result == "Succeeded" and reason != "LogsIncomplete" else f" ({reason})"
+    if reason == "Stopped":
+        verb, reason, message = "was stopped", "", ""
+    why = "" if not reason or (result == "Succeeded" and reason != "LogsIncomplete") else f" ({reason})"
     succeeded = result == "Succeeded"
     terminal.say(
         f"Job {job} {verb}{took}{why}. {message}".rstrip(), terminal.GREEN if succeeded else terminal.RED

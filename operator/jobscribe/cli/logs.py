@@ -7,13 +7,14 @@ import click
 from jobscribe.blocks import Stream
 from jobscribe.cli import terminal
 from jobscribe.cli.options import Where, job_argument, run_option, where_options
-from jobscribe.cli.values import Parsed, parse_level, parse_pattern, parse_time, parse_workers
+from jobscribe.cli.values import Parsed, parse_count, parse_level, parse_pattern, parse_time, parse_workers
 
 if TYPE_CHECKING:
     from jobscribe.cli.printing import Printer
     from jobscribe.cli.sources.base import Run
     from jobscribe.record.reading.events import Query
 
+_COUNT = Parsed("n", parse_count)
 _TIME = Parsed("time", parse_time)
 
 
@@ -27,11 +28,11 @@ _TIME = Parsed("time", parse_time)
     multiple=True,
     help="Only these, as in 0,2-5,master.",
 )
-@click.option("--attempt", type=click.IntRange(0), metavar="N", help="Only this attempt. The first is 0.")
+@click.option("--attempt", type=_COUNT, metavar="N", help="Only this attempt. The first is 0.")
 @click.option("--stream", type=click.Choice(["stdout", "stderr"]), help="Only this stream.")
 @click.option("--since", "since_ns", type=_TIME, help="From this time on: 10m, 2h30m or an ISO time.")
 @click.option("--until", "until_ns", type=_TIME, help="Only before this time.")
-@click.option("--tail", type=click.IntRange(0), metavar="N", help="The last N lines of each worker.")
+@click.option("--tail", type=_COUNT, metavar="N", help="The last N lines of each worker.")
 @click.option(
     "--level", type=Parsed("level", parse_level), help="Hide lines below this level. `all` hides none."
 )

@@ -135,7 +135,7 @@ class JsonPrinter(Printer):
         }
         head = json.dumps(fields)[:-1]
         *lines, rest = text.data.decode(errors="replace").split("\n")
-        quote = json.encoder.encode_basestring
+        quote = json.encoder.encode_basestring_ascii
         records = [f'{head}, "text": {quote(line)}, "partial": false}}\n' for line in lines]
         if rest:
             records.append(f'{head}, "text": {quote(rest)}, "partial": true}}\n')

@@ -28,6 +28,12 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(str(error), param, ctx)
 
 
+def parse_count(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text):
+        raise UserError(f"{text!r} is not a whole number from 0.")
+    return int(text)
+
+
 def parse_workers(text: str) -> list[int]:
     workers = []
     for part in text.replace(" ", "").split(","):

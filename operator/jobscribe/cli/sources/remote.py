@@ -77,7 +77,11 @@ class RemoteVolume:
             ) as response:
                 yield Report.model_validate_json(response.read())
 
-        [report] = self._persist(ask, 0)
+        try:
+            [report] = self._persist(ask, 0)
+        except Unreachable as error:
+            fix = "A removal that has begun goes on. See what is left with --dry-run."
+            raise Unreachable(error.cause, fix=error.fix if dry_run else fix) from None
         return report
 
     def _persist(
