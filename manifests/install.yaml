@@ -435,13 +435,14 @@ spec:
                         [python, train.py]. The image''s entrypoint is not used.'
                       rule: 'has(self.metadata) && has(self.metadata.annotations) && ''kubectl.kubernetes.io/default-container''
                         in self.metadata.annotations ? self.spec.containers.all(c, c.name != self.metadata.annotations[''kubectl.kubernetes.io/default-container'']
-                        || (has(c.command) && size(c.command) > 0)) : [self.spec.containers[0]].all(c, has(c.command)
-                        && size(c.command) > 0)'
+                        || (has(c.command) && size(c.command) > 0)) : size(self.spec.containers) == 0 || [self.spec.containers[0]].all(c,
+                        has(c.command) && size(c.command) > 0)'
                     - fieldPath: .spec.containers
                       message: tty cannot be set on the worker container, whose output goes to pipes. Remove tty.
                       rule: 'has(self.metadata) && has(self.metadata.annotations) && ''kubectl.kubernetes.io/default-container''
                         in self.metadata.annotations ? self.spec.containers.all(c, c.name != self.metadata.annotations[''kubectl.kubernetes.io/default-container'']
-                        || (!has(c.tty) || !c.tty)) : [self.spec.containers[0]].all(c, !has(c.tty) || !c.tty)'
+                        || (!has(c.tty) || !c.tty)) : size(self.spec.containers) == 0 || [self.spec.containers[0]].all(c,
+                        !has(c.tty) || !c.tty)'
                 required:
                 - template
                 type: object
@@ -732,13 +733,14 @@ spec:
                           [python, train.py]. The image''s entrypoint is not used.'
                         rule: 'has(self.metadata) && has(self.metadata.annotations) && ''kubectl.kubernetes.io/default-container''
                           in self.metadata.annotations ? self.spec.containers.all(c, c.name != self.metadata.annotations[''kubectl.kubernetes.io/default-container'']
-                          || (has(c.command) && size(c.command) > 0)) : [self.spec.containers[0]].all(c, has(c.command)
-                          && size(c.command) > 0)'
+                          || (has(c.command) && size(c.command) > 0)) : size(self.spec.containers) == 0 || [self.spec.containers[0]].all(c,
+                          has(c.command) && size(c.command) > 0)'
                       - fieldPath: .spec.containers
                         message: tty cannot be set on the worker container, whose output goes to pipes. Remove tty.
                         rule: 'has(self.metadata) && has(self.metadata.annotations) && ''kubectl.kubernetes.io/default-container''
                           in self.metadata.annotations ? self.spec.containers.all(c, c.name != self.metadata.annotations[''kubectl.kubernetes.io/default-container'']
-                          || (!has(c.tty) || !c.tty)) : [self.spec.containers[0]].all(c, !has(c.tty) || !c.tty)'
+                          || (!has(c.tty) || !c.tty)) : size(self.spec.containers) == 0 || [self.spec.containers[0]].all(c,
+                          !has(c.tty) || !c.tty)'
                     workersPerPod:
                       default: 1
                       description: Copies of the worker container in each pod. Each is a worker, with its own ID,
@@ -763,8 +765,8 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .logging.spoolSize
               message: must be at least 1Mi for each worker in a pod. Raise it, or lower workersPerPod.
-              rule: '!isQuantity(string(self.logging.spoolSize)) || quantity(string(self.logging.spoolSize)).asApproximateFloat()
-                >= double(self.workers.map(g, g.workersPerPod).max()) * 1048576.0'
+              rule: size(self.workers) == 0 || !isQuantity(string(self.logging.spoolSize)) || quantity(string(self.logging.spoolSize)).asApproximateFloat()
+                >= double(self.workers.map(g, g.workersPerPod).max()) * 1048576.0
             - fieldPath: .master
               message: 'cannot be changed: only spec.suspend can. Delete the job and apply it again, or use jobscribe
                 run --replace. Its logs stay.'

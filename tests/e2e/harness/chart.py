@@ -28,6 +28,9 @@ class Chart:
         repository, _, tag = self.target.image.rpartition(":")
         values["image"] = {"repository": repository, "tag": tag, **values.get("image", {})}
         create_restricted(self.kubectl, self.namespace)
+        # Helm 4 refuses to change a field that kubectl wrote last, and tests use both on the same objects.
+        if "--force-conflicts" in self.helm("upgrade", "--help"):
+            flags = (*flags, "--force-conflicts")
         chart = str(ROOT / "helm/jobscribe")
         self.helm(
             "upgrade", "--install", RELEASE, chart, "-f", "-", *flags, stdin=json.dumps(values).encode()
