@@ -40,7 +40,7 @@ class Source(Protocol):
         """Where else a job that is not here may be, as a sentence."""
 
     def volumes(self, *, expecting: str | None = None) -> list[Volume]:
-        """`expecting` is the claim that a job says it is on."""
+        """`expecting` is the claim that a job says it is on. Then no other is asked: one may be down."""
 
     def job(self, name: str) -> JobState | None:
         """The job's object, where there is such a thing."""

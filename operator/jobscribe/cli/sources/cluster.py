@@ -42,11 +42,11 @@ class Cluster:
                 + "The operator starts it with the claim's next job. "
                 "manifests/reader-pod.yaml reads without it.",
             )
-        chosen = [pod for pod in pods if self._claim in (None, pod.claim)]
+        chosen = [pod for pod in pods if needed in (None, pod.claim)]
         for pod in chosen:
             if pod.trouble:
                 cause = f"The archive pod {pod.name} of claim {pod.claim} is not running: {pod.trouble}."
-                if pod.claim == needed or all(other.trouble for other in chosen):
+                if all(other.trouble for other in chosen):
                     raise Unreachable(cause, fix=self._look_at(pod.name))
                 terminal.warn(f"{cause} Its runs are left out.")
         return [self.volume(pod.claim) for pod in chosen if not pod.trouble]
