@@ -4,6 +4,7 @@ PYTHON ?= python3
 E2E_JOBS ?= 4
 # What `make e2e` passes to pytest.
 T ?= tests/e2e
+ROUNDS ?= 10
 
 BIN := .venv/bin
 CLUSTER := tests/cluster/cluster
@@ -14,7 +15,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .NOTPARALLEL:
 .PHONY: help demo test test-quick test-slow test-cluster lint format generate verify venv \
-	cluster-up cluster-deploy cluster-down e2e e2e-install e2e-passes
+	cluster-up cluster-deploy cluster-down e2e e2e-install e2e-passes chaos
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -41,8 +42,12 @@ e2e-install: $(VENV) $(HELM) ## Install the chart on the cluster that JOBSCRIBE_
 	$(BIN)/python -m tests.e2e.harness
 
 e2e-passes: $(VENV) ## Run the e2e tests on that cluster
-	$(PYTEST) tests/e2e -m 'not disruptive' -n $(E2E_JOBS) --dist worksteal
-	$(PYTEST) tests/e2e -m disruptive
+	$(PYTEST) $(T) -m 'not disruptive' -n $(E2E_JOBS) --dist worksteal
+	$(PYTEST) $(T) -m disruptive
+
+chaos: $(VENV) ## Repeat the fault tests on a fresh cluster, ROUNDS times
+	scripts/with-cluster sh -ec 'for round in $$(seq $(ROUNDS)); do \
+		$(MAKE) --no-print-directory e2e-passes T=tests/e2e/faults; $(CLUSTER) recycle; done'
 
 lint: $(VENV) $(HELM) ## Run ruff, mypy, import-linter and helm lint
 	$(BIN)/ruff check .

@@ -5,16 +5,28 @@ write_credentials() {
   mkdir "$STATE/pki"
   {
     kubeadm init phase certs ca "${common[@]}"
-    kubeadm init phase certs apiserver "${common[@]}" "${address[@]}"
+    kubeadm init phase certs apiserver "${common[@]}" "${address[@]}" --apiserver-cert-extra-sans 127.0.0.1
     kubeadm init phase certs apiserver-kubelet-client "${common[@]}"
     kubeadm init phase kubeconfig super-admin "${common[@]}" "${address[@]}" --kubeconfig-dir "$STATE"
     openssl genrsa -out "$STATE/pki/sa.key" 2048
   } &>"$STATE/log/credentials"
-  mv "$STATE/super-admin.conf" "$KUBECONFIG"
+  mv "$STATE/super-admin.conf" "$STATE/node.conf"
+  # On loopback, so that a command run outside the cluster's network reaches nobody else's host.
+  sed "s|https://$API:|https://127.0.0.1:|" "$STATE/node.conf" >"$KUBECONFIG"
+  chmod 600 "$KUBECONFIG"
 }
 
 # The first process of a PID namespace must outlive the others, and reap their orphans.
 idle() { while :; do sleep 3600 & wait $!; done; }
+
+keep_running() { while :; do "$@" || sleep 1; done; }
+
+restart_api() {
+  local control
+  control=$(init_of control)
+  kill -KILL "$(pgrep --ns "$control" --nslist pid -x kube-apiserver)"
+  retry inside kubectl get --raw /readyz
+}
 
 # Runs as the first process of the cluster's own PID, mount and network namespaces.
 boot_control_plane() {
@@ -31,7 +43,7 @@ boot_control_plane() {
   write_credentials
   etcd --data-dir /run/etcd --logger zap &>"$log/etcd" &
   # The pods of a lost node are evicted after 20 + 10 seconds, where the defaults take about six minutes.
-  kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$API" \
+  keep_running kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$API" \
     --tls-cert-file "$pki/apiserver.crt" --tls-private-key-file "$pki/apiserver.key" \
     --client-ca-file "$pki/ca.crt" --authorization-mode Node,RBAC --allow-privileged \
     --enable-admission-plugins OwnerReferencesPermissionEnforcement \

@@ -81,9 +81,9 @@ boot_node() {
   write_node_config "$n" "$dir"
   containerd --config "$dir/containerd.toml" &>>"$log-containerd" &
   retry ctr -a "$dir/containerd.sock" -n k8s.io images import "$STATE/pause.tar"
-  kubelet --config "$dir/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
+  kubelet --config "$dir/kubelet.yaml" --kubeconfig "$STATE/node.conf" \
     --node-ip "10.200.0.1$n" &>>"$log-kubelet" &
-  kube-proxy --kubeconfig "$KUBECONFIG" --proxy-mode iptables --cluster-cidr 10.244.0.0/16 \
+  kube-proxy --kubeconfig "$STATE/node.conf" --proxy-mode iptables --cluster-cidr 10.244.0.0/16 \
     --oom-score-adj 0 --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 \
     --conntrack-tcp-timeout-close-wait 0 &>>"$log-proxy" &
   idle

@@ -22,15 +22,15 @@ create_volumes() {
   local name node mode affinity
   mkdir -p -m 755 "${@/#/$STATE/volumes/}"
   for name; do
-    mode=ReadWriteMany affinity="{key: kubernetes.io/os, operator: Exists}"
+    node="" mode=ReadWriteMany affinity="{key: kubernetes.io/os, operator: Exists}"
     if [[ $name == local-* ]]; then
-      node=${name#local-}
-      mode=ReadWriteOnce affinity="{key: kubernetes.io/hostname, operator: In, values: [node${node%-*}]}"
+      node=${name#local-} node=${node%-*}
+      mode=ReadWriteOnce affinity="{key: kubernetes.io/hostname, operator: In, values: [node$node]}"
     fi
     echo "---
 apiVersion: v1
 kind: PersistentVolume
-metadata: {name: $name, labels: {test-cluster: pool}}
+metadata: {name: $name, labels: {test-cluster: pool, test-cluster-node: '$node'}}
 spec:
   storageClassName: ${name%%-*}
   accessModes: [$mode]
