@@ -5,6 +5,8 @@ E2E_JOBS ?= 4
 # What `make e2e` passes to pytest.
 T ?= tests/e2e
 ROUNDS ?= 10
+# What `make bench` passes to the benchmarks: parts, and options such as --quick.
+B ?=
 
 BIN := .venv/bin
 CLUSTER := tests/cluster/cluster
@@ -14,7 +16,7 @@ PYTEST := $(BIN)/pytest
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .NOTPARALLEL:
-.PHONY: help demo test test-quick test-slow test-cluster lint format generate verify venv \
+.PHONY: help demo bench test test-quick test-slow test-cluster lint format generate verify venv \
 	cluster-up cluster-deploy cluster-down e2e e2e-install e2e-passes chaos
 
 help: ## List the targets
@@ -22,6 +24,9 @@ help: ## List the targets
 
 demo: $(VENV) ## Run the word count and show its files; with LOCAL=1, without a cluster
 	@LOCAL='$(LOCAL)' scripts/demo
+
+bench: $(VENV) ## Measure every target beside its peers; B='PART... --quick' picks parts and scale
+	@exec $(BIN)/python -m benchmarks $(B)
 
 test: test-quick test-slow test-cluster ## Run every check and every test
 

@@ -1,0 +1,100 @@
+"""A worker's pod as real processes: a sidecar and a tap, set as a job's defaults set them."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchmarks.archive import (
+    LOOPBACK,
+    QUIET,
+    Archive,
+    await_ready,
+    free_ports,
+    index_files,
+    log_files,
+    serving,
+)
+from benchmarks.processes import TIMEOUT, Command, Process, await_success, require_alive, running
+from benchmarks.workload import Workload
+from jobscribe.api.program import pod_sets
+from jobscribe.record import index
+from jobscribe.spool.config import CONFIG_VARIABLE, PACKAGED_TAP, POD_VARIABLES
+from tests.waiting import wait_for
+
+# Bytes a second that a container runtime takes from a console.
+_CONSOLE_RATE = 30e6
+
+
+@dataclass(frozen=True)
+class Pod:
+    archive: Archive
+    sidecar: Process
+    probe_port: int
+    tap_command: Command
+
+    @contextlib.contextmanager
+    def tapping(self, program: Command) -> Iterator[Process]:
+        runtime_end, console = os.pipe()
+        threading.Thread(target=_read_console, args=[runtime_end], daemon=True).start()
+        with open(console, "wb") as out, running([*self.tap_command, *program], grace=2, stdout=out) as tap:
+            yield tap
+
+    def await_synced(self, size: int) -> float:
+        """Returns the moment at which that many bytes were safe on the volume."""
+
+        def indexed() -> Path | None:
+            require_alive(self.archive.process, self.sidecar)
+            for path in index_files(self.archive.paths)[-1:]:
+                with path.open("rb") as file:
+                    entries = file.seek(0, os.SEEK_END) // index.ENTRY_SIZE
+                    file.seek(max(0, entries - 1) * index.ENTRY_SIZE)
+                    if any(entry.stream_end >= size for entry in index.decode(file.read())):
+                        return path
+            return None
+
+        # Data is synced before its entry is written, but the entry's own sync may still be under way.
+        with wait_for(indexed, f"{size} bytes to be synced", timeout=TIMEOUT, interval=0.005).open() as file:
+            os.fdatasync(file)
+        return time.monotonic()
+
+    def run(self, program: Command, workload: Workload) -> None:
+        with self.tapping(program) as tap:
+            await_success(tap)
+            self.await_synced(workload.size)
+        self.check(workload)
+
+    def check(self, workload: Workload) -> None:
+        workload.check_files("jobscribe's log", log_files(self.archive.paths))
+
+    def index_size(self) -> int:
+        return sum(path.stat().st_size for path in index_files(self.archive.paths))
+
+
+@contextlib.contextmanager
+def pod_and_archive(folder: Path) -> Iterator[Pod]:
+    spool, token_file = folder / "spool", folder / "token"
+    spool.mkdir()
+    with serving(folder) as archive:
+        token_file.write_text(archive.token)
+        (pods,) = pod_sets(archive.job, archive.paths.run)
+        (probe_port,) = free_ports(1)
+        config = pods.sidecar(spool=str(spool), archive_host=LOOPBACK, archive_port=archive.port)
+        config = replace(config, token_file=str(token_file), metrics_port=probe_port)
+        identity = dict(zip(POD_VARIABLES, [f"{pods.name}-0", str(uuid.uuid4()), "node"], strict=True))
+        environment = {**os.environ, **QUIET, **identity, CONFIG_VARIABLE: config.to_json()}
+        with running([sys.executable, "-m", "jobscribe.sidecar"], env=environment) as sidecar:
+            await_ready(sidecar, probe_port)
+            tap = replace(pods.tap(0, spool=str(spool)), parent=os.getpid())
+            yield Pod(archive, sidecar, probe_port, [PACKAGED_TAP, *tap.arguments()])
+
+
+def _read_console(pipe: int) -> None:
+    with open(pipe, "rb", buffering=0) as console:
+        while data := console.read(1 << 16):
+            time.sleep(len(data) / _CONSOLE_RATE)

@@ -1,0 +1,74 @@
+"""A worker's tap and sidecar as the archive sees them, light enough for a thousand to share a process.
+
+It speaks through the product's wire module. Like a sidecar it never waits for an acknowledgement, and
+leaves `linger` between frames. Like a tap it starts a block, and so an index entry, ten times a second.
+"""
+
+import asyncio
+import time
+from dataclasses import asdict
+
+from benchmarks.archive import LOOPBACK, Archive
+from jobscribe.blocks import Block, Piece, Stream
+from jobscribe.ending import Ending, How
+from jobscribe.wire import data
+from jobscribe.wire.channel import Channel, Kind, Message
+from jobscribe.wire.handshake import Request, introduce, run_scope
+
+RATE = 100
+_LINES_IN_A_BLOCK = RATE // 10
+
+
+class Sender:
+    def __init__(self, worker: int, lines: list[bytes]) -> None:
+        self.worker, self.lines = worker, lines
+        self._began = float("inf")
+        self._linger = 0.0
+        self._safe_lines = self._safe_bytes = 0
+
+    def backlog_seconds(self) -> float:
+        """The age of the oldest line that is not yet synced. The clock alone says what is printed."""
+        if self._safe_lines == len(self.lines):
+            return 0
+        return max(0, time.monotonic() - self._began - self._safe_lines / RATE)
+
+    async def connect(self, archive: Archive) -> Channel:
+        job, run, pod = archive.paths.job, archive.paths.run, f"pod-{self.worker}"
+        request = Request(job, run, self.worker, pod, pod, "node", f"0.{self.worker:016x}", may_start=True)
+        channel = await Channel.connect(LOOPBACK, archive.port)
+        await introduce(channel, run_scope(job, run), archive.token, request=asdict(request))
+        self._take_ack((await channel.receive(Kind.WELCOME))[1])
+        return channel
+
+    async def ship(self, channel: Channel, *, after: float) -> None:
+        await asyncio.sleep(after)
+        self._began = time.monotonic()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._send(channel))
+            while (frame := await channel.receive(Kind.ACK, Kind.SEALED))[0] is Kind.ACK:
+                self._take_ack(frame[1])
+        self._safe_lines = len(self.lines)
+
+    def _take_ack(self, ack: Message) -> None:
+        self._linger = ack["linger"]
+        while self._safe_bytes < ack["stdout"]:
+            self._safe_bytes += len(self.lines[self._safe_lines])
+            self._safe_lines += 1
+
+    async def _send(self, channel: Channel) -> None:
+        began_ns, sent, offset = time.time_ns(), 0, 0
+        while sent < len(self.lines):
+            printed = min(len(self.lines), int((time.monotonic() - self._began) * RATE) + 1)
+            pieces: list[Piece] = []
+            while sent < printed:
+                mark = sent - sent % _LINES_IN_A_BLOCK
+                end = min(printed, mark + _LINES_IN_A_BLOCK)
+                text = b"".join(self.lines[sent:end])
+                pieces.append(
+                    (Block(Stream.STDOUT, offset, len(text), began_ns + mark * 10**9 // RATE), text)
+                )
+                sent, offset = end, offset + len(text)
+            for batch in data.batches(pieces):
+                await channel.send_frame(Kind.DATA, data.encode(batch, urgent=False))
+            await asyncio.sleep(max(self._linger, 1 / RATE))
+        await channel.send(Kind.END, **asdict(Ending(How.EXITED, time.time_ns(), exit_code=0, stdout=offset)))
