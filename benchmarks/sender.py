@@ -5,6 +5,7 @@ leaves `linger` between frames. Like a tap it starts a block, and so an index en
 """
 
 import asyncio
+import contextlib
 import time
 from dataclasses import asdict
 
@@ -20,34 +21,51 @@ _LINES_IN_A_BLOCK = RATE // 10
 
 
 class Sender:
-    def __init__(self, worker: int, lines: list[bytes]) -> None:
-        self.worker, self.lines = worker, lines
+    def __init__(self, archive: Archive, worker: int, lines: list[bytes]) -> None:
+        self._archive, self.worker, self.lines = archive, worker, lines
+        self.connections = 0
+        self._sealed = False
         self._began = float("inf")
         self._linger = 0.0
         self._safe_lines = self._safe_bytes = 0
 
     def backlog_seconds(self) -> float:
         """The age of the oldest line that is not yet synced. The clock alone says what is printed."""
-        if self._safe_lines == len(self.lines):
+        if self._sealed or self._safe_lines == len(self.lines):
             return 0
         return max(0, time.monotonic() - self._began - self._safe_lines / RATE)
 
-    async def connect(self, archive: Archive) -> Channel:
-        job, run, pod = archive.paths.job, archive.paths.run, f"pod-{self.worker}"
-        request = Request(job, run, self.worker, pod, pod, "node", f"0.{self.worker:016x}", may_start=True)
-        channel = await Channel.connect(LOOPBACK, archive.port)
-        await introduce(channel, run_scope(job, run), archive.token, request=asdict(request))
-        self._take_ack((await channel.receive(Kind.WELCOME))[1])
+    async def connect(self) -> Channel:
+        job, run, pod = self._archive.paths.job, self._archive.paths.run, f"pod-{self.worker}"
+        start_id, first = f"0.{self.worker:016x}", not self.connections
+        request = Request(job, run, self.worker, pod, pod, "node", start_id, may_start=first)
+        self.connections += 1
+        with contextlib.ExitStack() as on_failure:
+            channel = await Channel.connect(LOOPBACK, self._archive.port)
+            on_failure.callback(channel.close)
+            await introduce(channel, run_scope(job, run), self._archive.token, request=asdict(request))
+            self._take_ack((await channel.receive(Kind.WELCOME))[1])
+            on_failure.pop_all()
         return channel
 
-    async def ship(self, channel: Channel, *, after: float) -> None:
+    async def ship(self, first: Channel, *, after: float) -> None:
         await asyncio.sleep(after)
         self._began = time.monotonic()
+        channel: Channel | None = first
+        while not self._sealed:
+            try:
+                with contextlib.closing(channel or await self.connect()) as channel:
+                    await self._converse(channel)
+            except* (TimeoutError, ConnectionResetError, BrokenPipeError):
+                # An archive that is far behind looks dead. A sidecar then resumes from what is synced.
+                channel = None
+
+    async def _converse(self, channel: Channel) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._send(channel))
             while (frame := await channel.receive(Kind.ACK, Kind.SEALED))[0] is Kind.ACK:
                 self._take_ack(frame[1])
-        self._safe_lines = len(self.lines)
+        self._sealed = True
 
     def _take_ack(self, ack: Message) -> None:
         self._linger = ack["linger"]
@@ -56,7 +74,8 @@ class Sender:
             self._safe_lines += 1
 
     async def _send(self, channel: Channel) -> None:
-        began_ns, sent, offset = time.time_ns(), 0, 0
+        began_ns = time.time_ns() - int((time.monotonic() - self._began) * 1e9)
+        sent, offset = self._safe_lines, self._safe_bytes
         while sent < len(self.lines):
             printed = min(len(self.lines), int((time.monotonic() - self._began) * RATE) + 1)
             pieces: list[Piece] = []

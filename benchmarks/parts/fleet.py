@@ -44,7 +44,7 @@ async def _drive(archive: Archive, senders: list[Sender], *, seconds: float) -> 
     with contextlib.ExitStack() as connections:
         async with asyncio.timeout(TIMEOUT), asyncio.TaskGroup() as tasks:
             asked = time.monotonic()
-            channels = await asyncio.gather(*(sender.connect(archive) for sender in senders))
+            channels = await asyncio.gather(*(sender.connect() for sender in senders))
             began = time.monotonic()
             shipping = []
             for sender, channel in zip(senders, channels, strict=True):
@@ -68,9 +68,9 @@ def _mean_commit_seconds(archive: Archive) -> float:
 def _trial(bench: Bench, *, slow: bool) -> Iterator[Figure]:
     workers, seconds = bench.scale((1000, 30), quick=(50, 3))
     lines = make_lines(workers + RATE * seconds)
-    senders = [Sender(worker, lines[worker : worker + RATE * seconds]) for worker in range(workers)]
     shim = {"LD_PRELOAD": str(bench.compiled("slow_sync", "-shared", "-fPIC"))} if slow else {}
     with bench.folder() as folder, serving(folder, workers=workers, environment=shim) as archive:
+        senders = [Sender(archive, each, lines[each : each + RATE * seconds]) for each in range(workers)]
         joining, steady, samples = asyncio.run(_drive(archive, senders, seconds=seconds))
         memory, commit = peak_mib(archive.process), _mean_commit_seconds(archive)
         for sender in senders:
@@ -90,6 +90,8 @@ def _trial(bench: Bench, *, slow: bool) -> Iterator[Figure]:
     yield Figure(f"{name}: archive's CPU", [cores], "core", ("under", 1))
     yield Figure(f"{name}: archive's peak memory", [memory], "MiB", ("under", 300))
     yield Figure(f"{name}: archive's open files", [files_each], "a worker", ("at most", 3))
+    if lost := sum(sender.connections - 1 for sender in senders):
+        yield Figure(f"{name}: connections lost and made again", [lost], "connections")
     yield Figure(f"{name}: until all have permits", [joining], "s")
 
 
