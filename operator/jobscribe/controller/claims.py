@@ -150,7 +150,8 @@ class Claims:
             await self._set_retention(claim, link)
             return None
         if archive.link and archive.link.fault:
-            return archive.link.fault
+            fault = archive.link.fault
+            return fault._replace(message=f"Claim {key.name} is not ready. {fault.message}")
         refusal = await latest_pod_refusal(cluster, stateful_set) if stateful_set and not pod else ""
         return diagnose.archive_not_ready(claim, pod, refusal)
 
