@@ -1,5 +1,6 @@
 """Processes that never outlive their measurement, and the kernel's account of them."""
 
+import asyncio
 import contextlib
 import os
 import signal
@@ -20,13 +21,20 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def unwind_on_signals() -> None:
     """The first signal unwinds the stack, and later ones cannot cut the clean-up short."""
 
-    def stop(*_: object) -> None:
+    def stop() -> None:
         for number in _STOP_SIGNALS:
             signal.signal(number, lambda *_: None)
         raise KeyboardInterrupt
 
+    def on_signal(*_: object) -> None:
+        try:
+            # Between two tasks' steps, so that asyncio can cancel them all in order.
+            asyncio.get_running_loop().call_soon_threadsafe(stop)
+        except RuntimeError:
+            stop()
+
     for number in _STOP_SIGNALS:
-        signal.signal(number, stop)
+        signal.signal(number, on_signal)
 
 
 @contextlib.contextmanager

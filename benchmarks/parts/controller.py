@@ -130,7 +130,7 @@ def _event_costs(namespace: Namespace, operator: _Operator, *, jobs: int, batche
 
 def measure(bench: Bench) -> Iterator[Figure]:
     few, many = bench.scale((20, 200), quick=(4, 12))
-    batches = bench.scale(5, quick=1)
+    batches = bench.scale(3, quick=1)
     # Longer than the operator's resync period.
     rest = bench.scale(62, quick=5)
     with fresh_namespace("operator") as namespace:

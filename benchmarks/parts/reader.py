@@ -97,22 +97,22 @@ def _seeking(bench: Bench, logs: list[_Log], lines: list[bytes]) -> Iterator[Fig
             for log, option in zip(logs, options, strict=True)
         }
         costs = interleaved(bench.scale(7, quick=1), trials)
-        small, large = ([cost.seconds for cost in costs[log.size]] for log in logs)
-        yield Figure(f"{name} on {logs[1].size}", large, "s", SAME_COST, f"on {logs[0].size}", small)
+        small, large = ([cost.cpu for cost in costs[log.size]] for log in logs)
+        yield Figure(f"{name} on {logs[1].size}: CPU", large, "s", SAME_COST, f"on {logs[0].size}", small)
         yield _same_memory(name, costs)
 
 
 def _searching(bench: Bench, logs: list[_Log], lines: list[bytes]) -> Iterator[Figure]:
     matches = b"".join(line for line in lines if RARE_WORD.encode() in line)
     costs = {}
-    for log in logs:
+    for log, repeats in zip(logs, (bench.scale(5, quick=1), 1), strict=True):
         expected = replace(log.workload, text=matches)
         grep: Command = ["env", "LC_ALL=C", "grep", "-h", RARE_WORD, *log_files(log.paths)]
         trials = {
             "ours": partial(_cost, bench, log.verb("logs", f"--grep={RARE_WORD}"), expected),
             "grep": partial(_cost, bench, grep, expected, prefixed=False),
         }
-        found = interleaved(bench.scale(3, quick=1), trials)
+        found = interleaved(repeats, trials)
         costs[log.size] = found["ours"]
         ours, theirs = ([cost.seconds for cost in found[name]] for name in trials)
         yield Figure(f"`logs --grep WORD` on {log.size}", ours, "s", ("at most", 3), "GNU grep", theirs)

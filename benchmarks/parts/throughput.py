@@ -70,10 +70,12 @@ def _rsyslog(bench: Bench, workload: Workload) -> Trial:
 def measure(bench: Bench) -> Iterator[Figure]:
     peers.unpack_rsyslog()
     workload = Workload.of(bench.scale(5_000_000, quick=200_000))
-    ways = {"jobscribe": _jobscribe, "cat": _cat, "rsyslog": _rsyslog}
-    trials = interleaved(
-        bench.scale(5, quick=1), {name: partial(ways[name], bench, workload) for name in ways}
-    )
+    fast = {"jobscribe": partial(_jobscribe, bench, workload), "cat": partial(_cat, bench, workload)}
+    ways = {**fast, "rsyslog": partial(_rsyslog, bench, workload)}
+    trials = interleaved(bench.scale(3, quick=1), ways)
+    # These two depend on the disk, so they vary more, and they take little time.
+    for name, more in interleaved(bench.scale(2, quick=0), fast).items():
+        trials[name] += more
     speed = {name: [workload.size / 1e6 / trial.seconds for trial in trials[name]] for name in ways}
     cpu = {name: [sum(trial.cpu.values()) for trial in trials[name]] for name in ways}
     rsyslog = f"rsyslog {peers.rsyslog_version()}"
