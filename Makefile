@@ -12,12 +12,13 @@ BIN := .venv/bin
 CLUSTER := tests/cluster/cluster
 VENV := .venv/.installed
 HELM := $(BIN)/helm
+TINI := $(BIN)/tini
 PYTEST := $(BIN)/pytest
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .NOTPARALLEL:
 .PHONY: help demo bench test test-quick test-slow test-cluster lint format generate verify venv \
-	cluster-up cluster-deploy cluster-down e2e e2e-install e2e-passes chaos
+	cluster-up cluster-deploy cluster-down e2e e2e-install e2e-passes chaos chaos-model fuzz
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -30,11 +31,17 @@ bench: $(VENV) ## Measure every target beside its peers; B='PART... --quick' pic
 
 test: test-quick test-slow test-cluster ## Run every check and every test
 
-test-quick: lint verify ## Run the checks, and the tests that are quick and need no cluster
+test-quick: lint verify $(TINI) ## Run the checks, and the tests that are quick and need no cluster
 	$(PYTEST) -n 2 -m 'not e2e and not slow'
 
-test-slow: $(VENV)
+test-slow: $(VENV) $(TINI)
 	$(PYTEST) -n 2 -m 'slow and not e2e'
+
+chaos-model: $(VENV) ## Crash spool, wire and writer in EXAMPLES new ways
+	JOBSCRIBE_MODEL_EXAMPLES=$(or $(EXAMPLES),20000) $(PYTEST) tests/spool/test_model.py
+
+fuzz: $(VENV) ## Fuzz each parser for RUNS inputs, from a new seed
+	JOBSCRIBE_FUZZ_RUNS=$(or $(RUNS),5000000) $(PYTEST) tests/fuzz
 
 test-cluster: $(VENV) ## Run the e2e tests on a fresh cluster, and take it down
 	@if why=$$($(CLUSTER) check 2>&1); then \
@@ -95,6 +102,9 @@ $(BIN)/python:
 $(VENV): pyproject.toml $(wildcard operator/tap/*.[ch] operator/tap/*.py) | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
+
+$(TINI): | $(BIN)/python
+	@tests/tap/install-tini $(BIN)
 
 $(HELM): | $(BIN)/python
 	@scripts/find-helm

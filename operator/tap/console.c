@@ -48,7 +48,8 @@ static bool show(struct console *console, const char *data, size_t size) {
     if (console->skipped) {
         const char *line_end = memchr(data, '\n', size);
         size_t broken = line_end ? (size_t)(line_end + 1 - data) : 0;
-        dprintf(output, "%s[jobscribe: the console skipped %" PRIu64 " bytes; `jobscribe logs` has the whole log]\n",
+        dprintf(output,
+                "%s[jobscribe: the console skipped %" PRIu64 " bytes; `jobscribe logs` has the whole log]\n",
                 console->mid_line ? "\n" : "", console->skipped + broken);
         console->skipped = 0;
         console->mid_line = false;
@@ -75,20 +76,27 @@ static bool copy_some(struct console *console, uint64_t newest_segment, uint64_t
     return true;
 }
 
+static bool is_idle(const struct console *console) {
+    return console->position == console->length && console->segment >= console->newest_segment;
+}
+
 static void *copy_stream(void *argument) {
     struct console *console = argument;
     for (;;) {
         pthread_mutex_lock(&console->lock);
-        while (console->position == console->length && !console->finishing) {
-            pthread_cond_wait(&console->changed, &console->lock);
-        }
+        while (is_idle(console) && !console->finishing) pthread_cond_wait(&console->changed, &console->lock);
+        bool finishing = console->finishing;
         uint64_t newest_segment = console->newest_segment, length = console->length;
         pthread_mutex_unlock(&console->lock);
-        if (console->position == length) {
+        if (console->position < length) {
+            if (!copy_some(console, newest_segment, length)) return NULL;
+        } else if (finishing) {
             show(console, "", 0);
             return NULL;
+        } else {
+            // An open segment keeps its room on the disk, even once it is removed.
+            open_segment(console, newest_segment);
         }
-        if (!copy_some(console, newest_segment, length)) return NULL;
     }
 }
 
@@ -130,6 +138,8 @@ void console_finish(void) {
         console->finishing = true;
         pthread_mutex_unlock(&console->lock);
         pthread_cond_signal(&console->changed);
-        pthread_timedjoin_np(console->thread, NULL, &deadline);
+    }
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        if (consoles[stream].running) pthread_timedjoin_np(consoles[stream].thread, NULL, &deadline);
     }
 }

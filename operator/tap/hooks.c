@@ -16,7 +16,9 @@ int install_self(const char *target) {
     size_t size;
     char *self = read_file(AT_FDCWD, "/proc/self/exe", &size);
     if (!self) die("cannot read the tap");
-    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC, 0755);
+    // The program can write to this folder, and may have left a link.
+    unlink(draft);
+    int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL, 0755);
     // Synced, since a node that loses power comes back with the same folder.
     if (fd < 0 || !write_all(fd, self, size) || fsync(fd) < 0 || close(fd) < 0 || rename(draft, target) < 0) {
         die("cannot install the tap as %s", target);

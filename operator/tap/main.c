@@ -18,10 +18,12 @@ static const char USAGE[] =
 
 static mode_t inherited_umask;
 static sigset_t inherited_mask;
+static sighandler_t inherited_sigchld;
 
 // Called in the program's process, which must not notice the tap.
 void restore_inherited_state(void) {
     umask(inherited_umask);
+    signal(SIGCHLD, inherited_sigchld);
     sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
 }
 
@@ -76,7 +78,7 @@ static int catch_signals(void) {
     sigfillset(&caught);
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&caught, faults[i]);
     sigprocmask(SIG_BLOCK, &caught, &inherited_mask);
-    signal(SIGCHLD, SIG_DFL);
+    inherited_sigchld = signal(SIGCHLD, SIG_DFL);
     int signals = signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC);
     if (signals < 0) die("cannot watch for signals");
     return signals;

@@ -35,7 +35,7 @@ static void reserve_exit_record(int folder) {
 
 void ring_doorbell(int spool) {
     // With no sidecar yet there is no need: it looks through the spool when it starts.
-    int doorbell = openat(spool, "doorbell", O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    int doorbell = openat(spool, "doorbell", O_WRONLY | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW);
     if (doorbell < 0) return;
     poke(doorbell);
     close(doorbell);
@@ -69,7 +69,7 @@ static char **split_permit(char *text, size_t size) {
     size_t count = 0;
     for (size_t at = 0; at < size; at += strlen(text + at) + 1) strings[count++] = text + at;
     strings[count - count % 2] = NULL;
-    if (count == 0) free(text);
+    if (count < 2) free(text);
     return strings;
 }
 
@@ -97,7 +97,8 @@ char **await_permit(const struct start *start, int signals) {
         while (read(start->reply, pokes, sizeof pokes) > 0) continue;
         struct signalfd_siginfo info;
         while (read(signals, &info, sizeof info) == sizeof info) {
-            if (info.ssi_signo != SIGCHLD && info.ssi_signo != SIGPIPE && info.ssi_signo != SIGCONT) return NULL;
+            int number = (int)info.ssi_signo;
+            if (number != SIGCHLD && number != SIGPIPE && number != SIGCONT) return NULL;
         }
     }
 }

@@ -18,7 +18,8 @@ static char *replace_all(char *text, const char *placeholder, const char *value)
     size_t from = 0;
     for (char *found; *placeholder && (found = strstr(text + from, placeholder));) {
         int before = (int)(found - text);
-        if (asprintf(&text, "%.*s%s%s", before, text, value, found + strlen(placeholder)) < 0) die("no memory");
+        const char *after = found + strlen(placeholder);
+        if (asprintf(&text, "%.*s%s%s", before, text, value, after) < 0) die("no memory");
         from = (size_t)before + strlen(value);
     }
     return text;
@@ -27,7 +28,9 @@ static char *replace_all(char *text, const char *placeholder, const char *value)
 // Kubernetes expands $(NAME) before the attempt has a number, so it is given placeholders to expand.
 static void substitute(char **strings, char **substitutions) {
     for (; *strings; strings++) {
-        for (char **pair = substitutions; *pair; pair += 2) *strings = replace_all(*strings, pair[0], pair[1]);
+        for (char **pair = substitutions; *pair; pair += 2) {
+            *strings = replace_all(*strings, pair[0], pair[1]);
+        }
     }
 }
 
@@ -101,7 +104,9 @@ pid_t start_program(char **command, char **substitutions, const struct start *st
     int outputs[] = {openat(start->folder, "stdout", O_WRONLY | O_CLOEXEC),
                      openat(start->folder, "stderr", O_WRONLY | O_CLOEXEC)};
     int failure[2];
-    if (outputs[STDOUT] < 0 || outputs[STDERR] < 0 || pipe2(failure, O_CLOEXEC) < 0) die("cannot open the pipes");
+    if (outputs[STDOUT] < 0 || outputs[STDERR] < 0 || pipe2(failure, O_CLOEXEC) < 0) {
+        die("cannot open the pipes");
+    }
     pid_t child = fork();
     if (child < 0) die("cannot start a process");
     if (child == 0) {
@@ -114,9 +119,10 @@ pid_t start_program(char **command, char **substitutions, const struct start *st
         substitute(environ, substitutions);
         restore_inherited_state();
         char path[PATH_MAX];
-        int code = explain_failure(path, execute(command, path));
+        int cause = execute(command, path);
+        // First, since the tap drains nothing until it knows, and the explanation may fill a small pipe.
         poke(failure[1]);
-        _exit(code);
+        _exit(explain_failure(path, cause));
     }
     close(outputs[STDOUT]);
     close(outputs[STDERR]);

@@ -123,6 +123,8 @@ static bool stall_is_over(void) {
     int64_t now = clock_ns(CLOCK_MONOTONIC);
     if (!dropping && max_stall > 0 && !stalled_since) stalled_since = now;
     if (!stalled_since || now - stalled_since >= max_stall) dropping = true;
+    // The next mark must say so, or a line that the stall cut in two would seem to have been left unfinished.
+    if (stalled_since) stall_unmarked = true;
     return dropping;
 }
 
@@ -130,7 +132,6 @@ static void end_stall(void) {
     if (!stalled_since) return;
     stalled_total += clock_ns(CLOCK_MONOTONIC) - stalled_since;
     stalled_since = 0;
-    stall_unmarked = true;
 }
 
 static bool mark_is_due(int stream, int64_t now) {
@@ -170,25 +171,35 @@ static ssize_t move_bytes(int stream, size_t most) {
     return moved;
 }
 
-// The disk is full and the spool has nothing older to give up. A later segment's name tells of the gap.
-static ssize_t skip_bytes(int stream) {
-    static char buffer[1 << 16];
-    uint64_t size = open_segments[stream].length - open_segments[stream].segment;
-    ssize_t skipped = read(start->pipes[stream], buffer, sizeof buffer);
-    if (skipped <= 0) return skipped;
-    char old_name[32], new_name[32];
-    segment_name(old_name, stream, open_segments[stream].segment);
-    open_segments[stream].segment = open_segments[stream].length += (uint64_t)skipped;
-    segment_name(new_name, stream, open_segments[stream].segment);
-    if (ftruncate(open_segments[stream].fd, 0) < 0 || lseek(open_segments[stream].fd, 0, SEEK_SET) < 0 ||
-        renameat(start->folder, old_name, start->folder, new_name) < 0) {
-        die("cannot write to the spool");
+// The sidecar frees only closed segments, and a disk may fill before the first is complete.
+static void close_segments_early(void) {
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        uint64_t size = open_segments[stream].length - open_segments[stream].segment;
+        if (size == 0 || !next_segment(stream, size)) continue;
+        console_publish(stream, open_segments[stream].segment, open_segments[stream].length);
+        poke(start->wake);
     }
-    used -= size;
-    return skipped;
 }
 
-// `past_limit` is for the last bytes: the program has gone, so nothing is gained by waiting for room.
+// The disk is full and the spool has nothing older to give up. The next segment's name tells of the gap,
+// and it is made before the bytes are taken, so that a kill cannot hide their loss.
+static void skip_bytes(int stream, size_t waiting) {
+    static char buffer[1 << 16];
+    size_t count = waiting < sizeof buffer ? waiting : sizeof buffer;
+    char old_name[32];
+    segment_name(old_name, stream, open_segments[stream].segment);
+    used -= open_segments[stream].length - open_segments[stream].segment;
+    open_segments[stream].segment = open_segments[stream].length += count;
+    int fd = create_segment(stream);
+    close(open_segments[stream].fd);
+    unlinkat(start->folder, old_name, 0);
+    // A disk that was out of inodes has one now.
+    open_segments[stream].fd = fd < 0 ? create_segment(stream) : fd;
+    if (open_segments[stream].fd < 0) die("cannot write to the spool");
+    if (read(start->pipes[stream], buffer, count) < 0 && errno != EAGAIN) die("cannot read a pipe");
+}
+
+// `past_limit` is for the last bytes: the program has gone, so there is nothing to hold back.
 enum drain spool_drain(int stream, bool past_limit) {
     int waiting = 0;
     if (ioctl(start->pipes[stream], FIONREAD, &waiting) < 0 || waiting <= 0) return DRAIN_EMPTY;
@@ -199,23 +210,30 @@ enum drain spool_drain(int stream, bool past_limit) {
     }
     write_mark(stream);
     ssize_t count;
+    uint64_t room;
     for (;;) {
-        uint64_t room = room_in_segment(stream);
+        room = room_in_segment(stream);
         count = room ? move_bytes(stream, room) : -1;
-        if (count > 0) used += (uint64_t)count;
-        if (count >= 0 || (room && errno == EAGAIN)) break;
+        if (count > 0) break;
+        if (count == 0 || (room && errno == EAGAIN)) return DRAIN_EMPTY;
+        close_segments_early();
         count_freed_segments();
-        if (!past_limit && !stall_is_over()) return DRAIN_FULL;
+        if (!stall_is_over()) return DRAIN_FULL;
         if (drop_oldest_segment()) continue;
-        count = skip_bytes(stream);
+        skip_bytes(stream, (size_t)waiting);
         end_stall();
-        return count > 0 ? DRAIN_MORE : DRAIN_EMPTY;
+        return DRAIN_MORE;
     }
-    if (count <= 0) return DRAIN_EMPTY;
     end_stall();
+    used += (uint64_t)count;
     open_segments[stream].length += (uint64_t)count;
     console_publish(stream, open_segments[stream].segment, open_segments[stream].length);
-    return count < waiting ? DRAIN_MORE : DRAIN_EMPTY;
+    // Linux 5.5 to 5.13 report a write only if the pipe was empty, so one that may not be is tried again.
+    return count < waiting || (uint64_t)count == room ? DRAIN_MORE : DRAIN_EMPTY;
+}
+
+void spool_shorten_stall(int64_t longest) {
+    if (max_stall > longest) max_stall = longest;
 }
 
 uint64_t spool_length(int stream) { return open_segments[stream].length; }

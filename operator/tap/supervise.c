@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/epoll.h>
@@ -20,6 +21,7 @@ enum { RETRY_MS = 50, HURRIED_ROUNDS = 16, SMALL_ROUND = 16 << 10 };
 #define KILL_WAIT SECOND
 #define NAP (MILLISECOND / 2)
 
+static const struct options *options;
 static const struct start *start;
 static int poller;
 static struct {
@@ -28,7 +30,7 @@ static struct {
     bool started, exited, stop_requested;
     int64_t kill_time, end_time;
 } program;
-static bool has_children = true, waiting[STREAM_COUNT], hung_up[STREAM_COUNT], spool_full;
+static bool has_children = true, waiting[STREAM_COUNT], hung_up[STREAM_COUNT], spool_full, told_to_stop;
 
 static void watch(int fd, int source) {
     // Edge-triggered, so that the pipes are reported in the order in which they were written to.
@@ -51,21 +53,29 @@ static void reap(void) {
 // An image's STOPSIGNAL may be INT or QUIT. The runtime sends it from outside the container, as pid 0.
 static bool asks_to_stop(const struct signalfd_siginfo *info) {
     bool from_runtime = info->ssi_pid == 0 && info->ssi_code == SI_USER;
-    return info->ssi_signo == SIGTERM || (from_runtime && (info->ssi_signo == SIGINT || info->ssi_signo == SIGQUIT));
+    int number = (int)info->ssi_signo;
+    return number == SIGTERM || (from_runtime && (number == SIGINT || number == SIGQUIT));
 }
 
-static void take_signals(int signals, int64_t grace) {
+// A local run has no container whose end would take the program's children, so the tap must live to do it.
+static bool asks_to_kill(const struct signalfd_siginfo *info) {
+    return options->parent && info->ssi_pid == (uint32_t)options->parent && info->ssi_signo == SIGQUIT;
+}
+
+static void take_signals(int signals) {
     struct signalfd_siginfo info;
     while (read(signals, &info, sizeof info) == sizeof info) {
         // An exit that came first must not be taken for an answer to the signal.
         reap();
+        bool stop = asks_to_stop(&info) || asks_to_kill(&info);
+        told_to_stop |= stop;
         if (program.exited || info.ssi_signo == SIGCHLD || info.ssi_pid == (uint32_t)getpid()) continue;
-        if (asks_to_stop(&info) && !program.stop_requested) {
+        if (stop && !program.stop_requested) {
             program.stop_requested = true;
             // The pod's grace period is lengthened for the sidecar's sake, so the user's own is kept here.
-            program.kill_time = clock_ns(CLOCK_MONOTONIC) + grace;
+            program.kill_time = clock_ns(CLOCK_MONOTONIC) + options->grace;
         }
-        kill(program.pid, (int)info.ssi_signo);
+        kill(program.pid, asks_to_kill(&info) ? SIGKILL : (int)info.ssi_signo);
     }
 }
 
@@ -94,7 +104,7 @@ static int timeout_until(int64_t deadline) {
     return left < 0 ? 0 : left < RETRY_MS ? (int)left : RETRY_MS;
 }
 
-static void run_round(int signals, int64_t grace, int64_t deadline) {
+static void run_round(int signals, int64_t deadline) {
     struct epoll_event events[SOURCE_COUNT];
     int count = epoll_wait(poller, events, SOURCE_COUNT, timeout_until(deadline));
     uint64_t before = spool_length(STDOUT) + spool_length(STDERR);
@@ -104,7 +114,7 @@ static void run_round(int signals, int64_t grace, int64_t deadline) {
         int source = (int)events[i].data.u32;
         char pokes[256];
         if (source == SIGNALS) {
-            take_signals(signals, grace);
+            take_signals(signals);
         } else if (source == REPLY) {
             while (read(start->reply, pokes, sizeof pokes) > 0) continue;
         } else {
@@ -126,36 +136,51 @@ static void run_round(int signals, int64_t grace, int64_t deadline) {
 static void end_descendants(int signals) {
     int64_t deadline = clock_ns(CLOCK_MONOTONIC) + LINGER;
     while (has_children && !(hung_up[STDOUT] && hung_up[STDERR]) && clock_ns(CLOCK_MONOTONIC) < deadline) {
-        run_round(signals, 0, deadline);
+        run_round(signals, deadline);
     }
     deadline = clock_ns(CLOCK_MONOTONIC) + KILL_WAIT;
     while (has_children && clock_ns(CLOCK_MONOTONIC) < deadline) {
         kill_children();
-        run_round(signals, 0, deadline);
+        run_round(signals, deadline);
     }
 }
+
+// Only a full disk makes this wait.
+static void drain_last_bytes(int stream, int signals) {
+    for (enum drain result; (result = spool_drain(stream, true)) != DRAIN_EMPTY;) {
+        if (result == DRAIN_MORE) continue;
+        poke(start->wake);
+        poll(NULL, 0, RETRY_MS);
+        take_signals(signals);
+        // The kubelet would kill the tap before maxStall is over, and the exit would go unrecorded.
+        if (told_to_stop) spool_shorten_stall(LINGER);
+    }
+}
+
+static int64_t microseconds(struct timeval time) { return time.tv_sec * INT64_C(1000000) + time.tv_usec; }
 
 static void record_exit(void) {
     struct rusage usage;
     getrusage(RUSAGE_CHILDREN, &usage);
-    int64_t cpu_us = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * INT64_C(1000000) + usage.ru_utime.tv_usec +
-                     usage.ru_stime.tv_usec;
+    bool signalled = WIFSIGNALED(program.status);
     char record[512];
-    int size = snprintf(record, sizeof record,
-                        "{\"%s\": %d, \"time_ns\": %" PRId64 ", \"started\": %s, \"stop_requested\": %s, "
-                        "\"cpu_us\": %" PRId64 ", \"peak_memory_kib\": %ld, \"stalled_ns\": %" PRId64 ", "
-                        "\"stdout\": %" PRIu64 ", \"stderr\": %" PRIu64 "}",
-                        WIFSIGNALED(program.status) ? "signal" : "exit_code",
-                        WIFSIGNALED(program.status) ? WTERMSIG(program.status) : WEXITSTATUS(program.status),
-                        program.end_time, program.started ? "true" : "false",
-                        program.stop_requested ? "true" : "false", cpu_us, usage.ru_maxrss, spool_stalled_ns(),
-                        spool_length(STDOUT), spool_length(STDERR));
+    int size = snprintf(
+        record, sizeof record,
+        "{\"%s\": %d, \"time_ns\": %" PRId64 ", \"started\": %s, \"stop_requested\": %s, "
+        "\"cpu_us\": %" PRId64 ", \"peak_memory_kib\": %ld, \"stalled_ns\": %" PRId64 ", "
+        "\"stdout\": %" PRIu64 ", \"stderr\": %" PRIu64 "}",
+        signalled ? "signal" : "exit_code",
+        signalled ? WTERMSIG(program.status) : WEXITSTATUS(program.status), program.end_time,
+        program.started ? "true" : "false", program.stop_requested ? "true" : "false",
+        microseconds(usage.ru_utime) + microseconds(usage.ru_stime), usage.ru_maxrss, spool_stalled_ns(),
+        spool_length(STDOUT), spool_length(STDERR));
     int fd = openat(start->folder, "exit", O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (fd < 0 || !write_all(fd, record, (size_t)size)) die("cannot record the program's exit");
     close(fd);
 }
 
-int supervise(const struct options *options, const struct start *own_start, char **substitutions, int signals) {
+int supervise(const struct options *given, const struct start *own_start, char **substitutions, int signals) {
+    options = given;
     start = own_start;
     spool_open(options, start);
     if ((poller = epoll_create1(EPOLL_CLOEXEC)) < 0) die("cannot watch the pipes");
@@ -166,16 +191,14 @@ int supervise(const struct options *options, const struct start *own_start, char
     if (options->console) console_start(start->folder);
 
     while (!program.exited) {
-        run_round(signals, options->grace, program.kill_time);
+        run_round(signals, program.kill_time);
         if (program.kill_time && !program.exited && clock_ns(CLOCK_MONOTONIC) >= program.kill_time) {
             kill(program.pid, SIGKILL);
             program.kill_time = 0;
         }
     }
     end_descendants(signals);
-    for (int stream = 0; stream < STREAM_COUNT; stream++) {
-        while (spool_drain(stream, true) == DRAIN_MORE) continue;
-    }
+    for (int stream = 0; stream < STREAM_COUNT; stream++) drain_last_bytes(stream, signals);
     record_exit();
     console_finish();
     return WIFSIGNALED(program.status) ? 128 + WTERMSIG(program.status) : WEXITSTATUS(program.status);

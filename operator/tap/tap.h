@@ -1,5 +1,5 @@
 // The tap stands in front of the user's command. docs/architecture.md describes the folder that it
-// shares with the sidecar; jobscribe/spool/layout.py is the other side of the names below.
+// shares with the sidecar; jobscribe/spool/start.py is the other side of the names below.
 #ifndef TAP_H
 #define TAP_H
 
@@ -55,6 +55,7 @@ void kill_children(void);
 enum drain { DRAIN_EMPTY, DRAIN_MORE, DRAIN_FULL };
 void spool_open(const struct options *options, const struct start *start);
 enum drain spool_drain(int stream, bool past_limit);
+void spool_shorten_stall(int64_t longest);
 uint64_t spool_length(int stream);
 int64_t spool_stalled_ns(void);
 void segment_name(char name[static 32], int series, uint64_t offset);

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import contextlib
-import os
 from collections.abc import Awaitable
 from functools import partial
 from typing import Any, TypeVar
@@ -11,21 +10,23 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from jobscribe.api.ledger import Refusal, Wait
+from jobscribe.api.steering import Steering
 from jobscribe.archive import metrics
+from jobscribe.archive.last_lines import last_lines
 from jobscribe.archive.pace import Pace
 from jobscribe.archive.run import OpenRun
-from jobscribe.archive.threads import syncing, writing
+from jobscribe.archive.threads import rotating, syncing, writing
 from jobscribe.ending import Ending
-from jobscribe.record.layout import RunPaths, index_numbers, log_name
-from jobscribe.record.model import Attempt, now
+from jobscribe.record.layout import worker_title
+from jobscribe.record.model import Attempt, Result, Verdict, now
 from jobscribe.record.writer import LogWriter
 from jobscribe.wire import data
 from jobscribe.wire.channel import Channel, Kind, WireError, parse_message
 from jobscribe.wire.handshake import Request
 
+# For each worker. backoffLimit does not count interruptions, so nothing else would bound the ledger.
+MAX_ATTEMPTS = 10_000
 _ENDING = TypeAdapter(Ending)
-_TAIL_BYTES = 8192
-_TAIL_LINES = 20
 
 _T = TypeVar("_T")
 
@@ -52,16 +53,18 @@ class Intake:
         run, worker = self._run, self.request.worker
         earlier = [attempt for attempt in run.ledger.awaited() if attempt.worker == worker]
         answer = run.ledger.request(self.request, now())
-        if earlier and earlier != [answer]:
+        if isinstance(answer, Attempt) and answer.attempt >= MAX_ATTEMPTS:
+            self._end_looping_job()
+        if earlier and run.ledger.attempt(*earlier[0].key).abandoned:
             await run.measure(worker, earlier[0].attempt)
         await run.store()
         if isinstance(answer, Wait):
             await self._channel.send(Kind.WAIT, message=answer.what)
         elif isinstance(answer, Refusal):
-            tail = await syncing(partial(_last_lines, run.paths, worker))
-            await self._channel.send(
-                Kind.REFUSED, message=answer.message, tail=base64.b64encode(tail).decode()
-            )
+            tail = base64.b64encode(await self._last_lines()).decode()
+            await self._channel.send(Kind.REFUSED, message=answer.message, tail=tail)
+        elif answer.sealed:
+            await self._channel.send(Kind.REFUSED, message="This start's attempt is already sealed.", tail="")
         else:
             run.note_connection(answer, connected=True)
             try:
@@ -71,11 +74,28 @@ class Intake:
             finally:
                 run.note_connection(answer, connected=False)
 
+    def _end_looping_job(self) -> None:
+        message = f"The limit of {MAX_ATTEMPTS} attempts was passed by {worker_title(self.request.worker)}."
+        verdict = Verdict(result=Result.FAILED, reason="TooManyAttempts", message=message, time=now())
+        self._run.ledger.steer(Steering(job=self.request.job, run=self.request.run, verdict=verdict), now())
+
+    async def _last_lines(self) -> bytes:
+        """All that a token can read: the end of a worker's latest attempt, once that is sealed."""
+        request = self.request
+        attempts = [attempt for attempt in self._run.ledger.attempts() if attempt.worker == request.worker]
+        if not (request.may_start and attempts and attempts[-1].sealed and attempts[-1].pod == request.pod):
+            return b""
+        return await syncing(partial(last_lines, self._run.paths, attempts[-1]))
+
     async def _take_attempt(self, attempt: Attempt, writer: LogWriter) -> None:
         number = attempt.attempt
         # An earlier connection may have left bytes that are written but not yet synced.
         await self._on_volume(syncing(writer.commit))
-        await self._channel.send(Kind.WELCOME, attempt=number, **self._ack(writer, number))
+        # Its bytes are still taken, but its program must not start: another may have run in its place.
+        abandoned = self._run.ledger.attempt(attempt.worker, number).abandoned
+        await self._channel.send(
+            Kind.WELCOME, attempt=number, abandoned=abandoned, **self._ack(writer, number)
+        )
         stopping = asyncio.Event()
         committer = asyncio.create_task(self._keep_committing(writer, number, stopping))
         try:
@@ -92,9 +112,9 @@ class Intake:
     async def _receive(self, writer: LogWriter, attempt: Attempt) -> Ending:
         while True:
             kind, length = await self._channel.receive_header(data.MAX_DATA_FRAME)
-            async with self._pace.room_for(length):
+            async with self._pace.room_for(length, self._run.paths):
                 frame = await self._pace.in_time(self._channel.receive_exactly(length))
-                if kind is Kind.DATA and not attempt.sealed:
+                if kind is Kind.DATA:
                     await self._append(writer, attempt.attempt, frame)
                 elif kind is Kind.LEAVING:
                     self.leaving = True
@@ -106,7 +126,12 @@ class Intake:
 
     async def _append(self, writer: LogWriter, number: int, frame: bytearray) -> None:
         urgent, blocks, start = data.decode(frame)
-        await self._on_volume(writing(partial(writer.append, number, blocks, frame, start)))
+        append = partial(writer.append, number, blocks, frame, start)
+        if writer.may_rotate(blocks, len(frame) - start):
+            async with self._pace.turn_to_rotate(self._run.paths):
+                await self._on_volume(rotating(append))
+        else:
+            await self._on_volume(writing(append))
         metrics.WRITTEN.inc(len(frame) - start)
         if lost := sum(block.length for block in blocks if block.lost):
             metrics.DROPPED.inc(lost)
@@ -165,22 +190,3 @@ def _parse_ending(message: dict[str, Any]) -> Ending:
     if not all(0 <= value < 2**62 for value in vars(ending).values() if isinstance(value, int)):
         raise WireError("an ending's numbers are out of range")
     return ending
-
-
-def _last_lines(paths: RunPaths, worker: int) -> bytes:
-    """For the console of a restarted container, where the program's own output is no longer shown."""
-    tail = b""
-    with contextlib.suppress(OSError):
-        for number in index_numbers(os.listdir(paths.index_folder(worker)))[:-3:-1]:
-            with paths.log(worker, number).open("rb") as file:
-                file.seek(max(0, file.seek(0, os.SEEK_END) - (_TAIL_BYTES - len(tail))))
-                tail = file.read(_TAIL_BYTES - len(tail)) + tail
-    if not tail:
-        return b""
-    lines = tail.removesuffix(b"\n").split(b"\n")
-    if len(tail) == _TAIL_BYTES and len(lines) > 1:
-        del lines[0]
-    heading = (
-        f"jobscribe: The last lines of {log_name(worker)}.log follow; `jobscribe logs {paths.job}` shows all."
-    )
-    return b"\n".join([heading.encode(), *lines[-_TAIL_LINES:], b""])

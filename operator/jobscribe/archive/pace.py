@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable, Hashable
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 _SMALL_FRAME = 32 << 10
 _LARGE_FRAMES_AT_ONCE = 48
+_SLOW_STEPS_FOR_A_RUN = 16
 _FRAME_SECONDS = 30
 
 _T = TypeVar("_T")
@@ -17,6 +19,8 @@ class Pace:
         self.senders = 0
         # First come, first served, and each sender has one frame in hand: a flood cannot starve the rest.
         self._large_frames = asyncio.Semaphore(_LARGE_FRAMES_AT_ONCE)
+        # Nor can a job of many workers, since it gets only a share of the room.
+        self._shares: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
 
     @property
     def linger_seconds(self) -> float:
@@ -28,10 +32,21 @@ class Pace:
         """The least time between a log's syncs. Waiting risks nothing: the spool still has the bytes."""
         return max(0.2, self.senders / 400)
 
-    def room_for(self, length: int) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._large_frames if length > _SMALL_FRAME else contextlib.nullcontext()
+    @contextlib.asynccontextmanager
+    async def room_for(self, length: int, run: Hashable) -> AsyncIterator[None]:
+        if length <= _SMALL_FRAME:
+            yield
+            return
+        async with self._share(("frames", run)), self._large_frames:
+            yield
+
+    def turn_to_rotate(self, run: Hashable) -> asyncio.Semaphore:
+        return self._share(("rotations", run))
 
     async def in_time(self, frame: Awaitable[_T]) -> _T:
         """A sender that stops in the middle of a frame must not keep its room."""
         async with asyncio.timeout(_FRAME_SECONDS):
             return await frame
+
+    def _share(self, key: Hashable) -> asyncio.Semaphore:
+        return self._shares.setdefault(key, asyncio.Semaphore(_SLOW_STEPS_FOR_A_RUN))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
+from collections import Counter
 from collections.abc import AsyncIterator
 
 from pydantic import TypeAdapter, ValidationError
@@ -17,12 +18,14 @@ from jobscribe.archive.volume import Volume
 from jobscribe.errors import UserError
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.writer import OutOfSequence
-from jobscribe.wire.channel import Channel, Kind, Message, WireError
+from jobscribe.wire.channel import Channel, Kind, Message, WireError, turn_away
 from jobscribe.wire.handshake import OPERATOR, Request, admit, run_scope
 
 MAX_SENDERS = 4096
 # Those on top are for handshakes and the operator, which must get in when the senders are at their limit.
 _MAX_CONNECTIONS = MAX_SENDERS + 1024
+# A worker has one, and for a while another for each pod that it has replaced.
+MAX_SENDERS_FOR_A_WORKER = 4
 _MAX_NAME = 253
 _REQUEST = TypeAdapter(Request)
 
@@ -34,6 +37,7 @@ class Server:
         self._volume, self._key, self._retention = volume, key, retention
         self._pace = Pace()
         self._intakes: dict[tuple[RunPaths, int, str, str], Intake] = {}
+        self._senders: Counter[tuple[RunPaths, int]] = Counter()
         self._connections: dict[Channel, asyncio.Task[None]] = {}
         # Why the volume cannot be used yet: a reason in one word, and a message.
         self.fault: tuple[str, str] | None = None
@@ -64,7 +68,7 @@ class Server:
                 connection, _ = await loop.sock_accept(listener)
                 if len(self._connections) >= _MAX_CONNECTIONS:
                     metrics.REFUSED.inc()
-                    connection.close()
+                    turn_away(connection, f"it already has {_MAX_CONNECTIONS} connections")
                     continue
                 channel = Channel(connection)
             except OSError as error:
@@ -115,14 +119,21 @@ class Server:
             if not run:
                 await channel.send(Kind.WAIT, message="the operator to open the run on the volume")
                 return
-            key = (paths, request.worker, request.pod_uid, request.start_id)
+            worker = (paths, request.worker)
+            if self._senders[worker] >= MAX_SENDERS_FOR_A_WORKER:
+                raise WireError(f"this worker already has {MAX_SENDERS_FOR_A_WORKER} connections")
+            key = (*worker, request.pod_uid, request.start_id)
             intake, earlier = Intake(channel, run, request, self._pace), self._intakes.get(key)
             self._intakes[key] = intake
             self._pace.senders += 1
+            self._senders[worker] += 1
             try:
                 await intake.serve(after=earlier)
             finally:
                 self._pace.senders -= 1
+                self._senders[worker] -= 1
+                if not self._senders[worker]:
+                    del self._senders[worker]
                 if self._intakes.get(key) is intake:
                     del self._intakes[key]
 

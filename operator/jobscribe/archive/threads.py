@@ -11,10 +11,16 @@ _T = TypeVar("_T")
 # Apart, so that bytes still become readable while every sync waits on a slow volume.
 _WRITES = ThreadPoolExecutor(4, "write")
 _SYNCS = ThreadPoolExecutor(48, "sync")
+# With a small maxFileSize, one frame may take thousands of syncs.
+_ROTATIONS = ThreadPoolExecutor(48, "rotate")
 
 
 async def writing(work: Callable[[], _T]) -> _T:
     return await wrap(work)(executor=_WRITES)
+
+
+async def rotating(work: Callable[[], _T]) -> _T:
+    return await wrap(work)(executor=_ROTATIONS)
 
 
 async def syncing(work: Callable[[], _T]) -> _T:

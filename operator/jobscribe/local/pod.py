@@ -5,7 +5,6 @@ import contextlib
 import os
 import signal
 import subprocess
-import time
 import uuid
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +12,12 @@ from pathlib import Path
 from jobscribe.api.program import DEFAULT_VARIABLES, PodSet, expand
 from jobscribe.errors import UserError
 from jobscribe.sidecar.shipper import Shipper
-from jobscribe.sidecar.watch import first_of
 from jobscribe.spool.config import PACKAGED_TAP, Pod
 
 LOOPBACK = "127.0.0.1"
 _TAP_FAILED = 125
-_LONGEST_BACKOFF_SECONDS = 10
+# From its parent, this has the tap kill the program. SIGKILL would leave the program's children running.
+_KILL_PROGRAM = signal.SIGQUIT
 
 
 def check_runnable(pods: PodSet) -> None:
@@ -54,7 +53,7 @@ class LocalPod:
             self._stopping.set()
             for tap in self._taps:
                 with contextlib.suppress(ProcessLookupError):
-                    tap.send_signal(signal.SIGKILL if at_once else signal.SIGTERM)
+                    tap.send_signal(_KILL_PROGRAM if at_once else signal.SIGTERM)
 
     async def run(self) -> None:
         """Returns once the pod has been stopped, and has shipped all that it can."""
@@ -69,15 +68,13 @@ class LocalPod:
 
     async def _keep_running(self, slot: int) -> None:
         command, environment = self._invocation(slot)
-        quick_exits = 0
         while not self._stopping.is_set():
-            began = time.monotonic()
             tap = await asyncio.create_subprocess_exec(
                 *command,
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
                 # Ctrl-C is for the runner, which stops everything in order.
                 start_new_session=True,
             )
@@ -85,11 +82,15 @@ class LocalPod:
             if self._stopping.is_set():
                 with contextlib.suppress(ProcessLookupError):
                     tap.terminate()
-            code = await tap.wait()
+            _, said = await tap.communicate()
             self._taps.discard(tap)
-            # A program's failures are bounded by backoffLimit, but the tap's own are not.
-            quick_exits = quick_exits + 1 if code == _TAP_FAILED and time.monotonic() - began < 1 else 0
-            await first_of(self._stopping, seconds=min(quick_exits, _LONGEST_BACKOFF_SECONDS))
+            # A program's failures are bounded by backoffLimit, but the tap's own would go on for ever.
+            last_line = said.decode(errors="replace").rstrip().rpartition("\n")[2]
+            if tap.returncode == _TAP_FAILED and last_line.startswith("jobscribe: cannot "):
+                raise UserError(
+                    f"The tap {last_line.removeprefix('jobscribe: ')}.",
+                    fix=f"Make room in {self._folder.parents[1]}, or set TMPDIR to another folder.",
+                )
 
     def _invocation(self, slot: int) -> tuple[list[str], dict[str, str]]:
         log_dir = self._folder / f"logs-{slot}"

@@ -15,6 +15,10 @@ from jobscribe.record import disk, index
 from jobscribe.record.index import Entry, Kind
 from jobscribe.record.layout import RunPaths, index_numbers
 
+# Tiny blocks and gaps fill an index long before they fill a file, so a file also ends after this many.
+MAX_ENTRIES = 1 << 20
+_ENTRIES_IN_A_READ = 1 << 14
+
 
 class OutOfSequence(Exception):
     """A block does not start where its stream stands."""
@@ -53,7 +57,8 @@ class LogWriter:
         self._pending: list[Entry] = []
         self._written: _ByStream = {}
         self._fd = -1
-        self._oldest = self._number = self._size = self._index_size = self._time_ns = 0
+        self._mid_line = True
+        self._oldest = self._number = self._size = self._index_size = self._entries = self._time_ns = 0
         try:
             self._recover()
         except BaseException:
@@ -64,6 +69,14 @@ class LogWriter:
     @property
     def failed(self) -> bool:
         return self._failure is not None
+
+    def may_rotate(self, blocks: Sequence[Block], size: int) -> bool:
+        """Whether appending these blocks, of `size` bytes, might begin a file and so wait for syncs."""
+        return (
+            size > self._max_file_size - self._size
+            or any(block.line_length for block in blocks)
+            or self._index_is_full()
+        )
 
     def position(self, attempt: int) -> Position:
         durable = self._durable
@@ -78,8 +91,9 @@ class LogWriter:
             self._check_usable()
             self._check_sequence(attempt, blocks)
             try:
-                room = self._max_file_size - self._size
-                if len(payload) - start <= room and not any(block.line_length for block in blocks):
+                if self._index_is_full():
+                    self._rotate()
+                if not self.may_rotate(blocks, len(payload) - start):
                     self._write(attempt, blocks, memoryview(payload)[start:])
                     return
                 for block in blocks:
@@ -113,6 +127,11 @@ class LogWriter:
             fd, self._fd = self._fd, -1
             if fd >= 0:
                 os.close(fd)
+
+    def _index_is_full(self) -> bool:
+        # Some slack, for the line to end first.
+        slack = MAX_ENTRIES // 16 if self._mid_line else 0
+        return self._entries >= MAX_ENTRIES + slack
 
     def _check_usable(self) -> None:
         if self._failure:
@@ -149,6 +168,8 @@ class LogWriter:
 
     def _write(self, attempt: int, blocks: Sequence[Block], data: bytes | memoryview) -> None:
         disk.write_at(self._fd, data, self._size)
+        if data:
+            self._mid_line = data[-1:] != b"\n"
         with self._bookkeeping:
             for block in blocks:
                 time_ns = max(self._time_ns, block.time_ns)
@@ -161,6 +182,7 @@ class LogWriter:
                     )
                 else:
                     self._pending.append(entry)
+                    self._entries += 1
 
     def _advance(self, entry: Entry) -> None:
         key = (entry.attempt, entry.stream)
@@ -186,7 +208,7 @@ class LogWriter:
             for (attempt, stream), progress in sorted(self._written.items())
         )
         disk.replace_file(self._paths.index(self._worker, number), carried)
-        self._number, self._size, self._index_size = number, 0, len(carried)
+        self._number, self._size, self._index_size, self._entries = number, 0, len(carried), 0
         self._remove_old_files()
 
     def _remove_old_files(self) -> None:
@@ -204,12 +226,7 @@ class LogWriter:
             return
         # One earlier, for a crash between removing an index and removing its log.
         self._oldest, self._number = max(0, numbers[0] - 1), numbers[-1]
-        index_path = self._paths.index(self._worker, self._number)
-        for entry in index.decode(index_path.read_bytes()):
-            self._advance(entry)
-            self._index_size += index.ENTRY_SIZE
-        # The crash may have come before these were synced, and the sidecar is about to rely on them.
-        disk.write_tail(index_path, b"", self._index_size)
+        self._recover_index()
         disk.sync_folder(folder)
         self._paths.log(self._worker, self._number + 1).unlink(missing_ok=True)
         log = self._paths.log(self._worker, self._number)
@@ -218,9 +235,33 @@ class LogWriter:
             self._begin_file(self._number + 1)
             return
         self._fd = os.open(log, os.O_WRONLY)
-        if log.stat().st_size > self._size:
-            os.ftruncate(self._fd, self._size)
+        self._cut_to_index()
         self._remove_old_files()
+
+    def _recover_index(self) -> None:
+        """The entries may never have been synced, and the sidecar is about to rely on them."""
+        fd = os.open(self._paths.index(self._worker, self._number), os.O_RDWR)
+        try:
+            while chunk := os.pread(fd, _ENTRIES_IN_A_READ * index.ENTRY_SIZE, self._index_size):
+                entries = list(index.decode(chunk))
+                for entry in entries:
+                    self._advance(entry)
+                    self._entries += entry.kind is not Kind.CARRY
+                intact = len(entries) * index.ENTRY_SIZE
+                # Written again, since a failed sync leaves pages that look clean and never reach the disk.
+                disk.write_at(fd, chunk[:intact], self._index_size)
+                self._index_size += intact
+                if intact < len(chunk):
+                    os.ftruncate(fd, self._index_size)
+            disk.sync_data(fd)
+        finally:
+            os.close(fd)
+
+    def _cut_to_index(self) -> None:
+        if os.fstat(self._fd).st_size > self._size:
+            os.ftruncate(self._fd, self._size)
+        # No commit may follow in this file, and a power cut would then bring the bytes back.
+        disk.sync_data(self._fd)
 
 
 def _continues(last: Entry, entry: Entry) -> bool:

@@ -20,7 +20,8 @@ log = logging.getLogger("jobscribe.sidecar")
 
 
 async def _flush(shipper: Shipper, seconds: float) -> int:
-    shipper.leave()
+    shipper.leave(certain=shipper.told_to_leave)
+    log.info("Told to stop; shipping what is left.")
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(min(SETTLE_SECONDS, seconds)):
             await shipper.flushed()

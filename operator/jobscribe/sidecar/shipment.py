@@ -33,7 +33,7 @@ class Shipment:
         self._began = time.monotonic()
         self._retry_seconds = _FIRST_RETRY_SECONDS
         self._last_trouble = ""
-        self._safe = 0
+        self._safe = (0, 0)
         # An earlier sidecar may have asked for this start, and died before the answer.
         self._may_be_in_ledger = not self._start.tap_alive()
 
@@ -73,20 +73,25 @@ class Shipment:
             config.job, config.run, self._worker, pod.name, pod.uid, pod.node, self._start.id, may_start
         )
         await introduce(channel, run_scope(config.job, config.run), self._token, request=asdict(request))
+        asked_before = self._may_be_in_ledger
         self._may_be_in_ledger |= may_start
         kind, answer = await channel.receive(Kind.WELCOME, Kind.WAIT, Kind.REFUSED)
         if kind is Kind.WELCOME:
-            if waiting:
+            if waiting and answer.get("abandoned"):
+                self._start.notify(b"jobscribe: This pod was given up for lost before its program started.\n")
+            elif waiting:
                 values = {"JOBSCRIBE_ATTEMPT": answer["attempt"], "JOBSCRIBE_WORKER_ID": self._worker}
                 self._start.permit(
                     {placeholder(name, config.run): str(value) for name, value in values.items()}
                 )
             await self._ship(channel, answer)
             return True
-        self._may_be_in_ledger = False
         if kind is Kind.WAIT:
+            # An archive that cannot read its ledger yet says nothing about an earlier request.
+            self._may_be_in_ledger = asked_before
             self._report(answer["message"])
             return False
+        self._may_be_in_ledger = False
         log.info("Worker %d: %s", self._worker, answer["message"])
         self._start.notify(f"jobscribe: {answer['message']}\n".encode() + base64.b64decode(answer["tail"]))
         return True
@@ -119,9 +124,9 @@ class Shipment:
                     sender.cancel()
 
     def _take_ack(self, cutter: Cutter, ack: Message) -> None:
-        self._safe = ack["stdout"] + ack["stderr"]
+        self._safe = ack["stdout"], ack["stderr"]
         self._watch.linger = ack["linger"]
-        cutter.free((ack["stdout"], ack["stderr"]))
+        cutter.free(self._safe)
         self._start.poke()
 
     async def _announce_leaving(self, channel: Channel) -> None:
@@ -132,9 +137,9 @@ class Shipment:
         watch = self._watch
         while True:
             watch.news.clear()
-            ending = watch.ending
+            ending, sent = watch.ending, cutter.sent
             for batch in data.batches(cutter.cut(watch.final_lengths)):
-                urgent = cutter.sent - self._safe > self._config.spool_size // 4
+                urgent = cutter.sent - sum(self._safe) > self._config.spool_size // 4
                 # A failure to send is left for the receiver to report, with the archive's last words.
                 with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                     await channel.send_frame(Kind.DATA, data.encode(batch, urgent=urgent))
@@ -142,6 +147,9 @@ class Shipment:
                 metrics.DROPPED.inc(sum(block.length for block, _ in batch if block.lost))
                 # A socket that always has room would never let the acknowledgements or the probes run.
                 await asyncio.sleep(0)
+            if cutter.sent == sent:
+                # On a full disk the tap closes segments that are already safe, and no ACK will follow.
+                cutter.free(self._safe)
             if ending:
                 await channel.send(Kind.END, **asdict(ending))
                 return

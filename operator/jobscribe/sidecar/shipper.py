@@ -16,6 +16,7 @@ from jobscribe.spool.folder import Folder, take_pokes
 from jobscribe.spool.start import START_NAME, Start
 
 _LEAVING_MARKER = "leaving"
+_FINISHED = ".finished-"
 _FLUSH_POLL_SECONDS = 0.02
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,9 @@ class Shipper:
         self._doorbell = self._spool.make_pipe("doorbell")
         # A sidecar is not restarted in a pod that is going away, so a marker found now is a probe's doing.
         self._spool.remove(_LEAVING_MARKER)
+        for name in self._spool.names():
+            if name.startswith(_FINISHED):
+                self._spool.remove(name)
         self._leaving = Leaving()
         self._active: dict[str, tuple[int, Watch, Shipment]] = {}
         self._unusable: set[str] = set()
@@ -47,8 +51,8 @@ class Shipper:
     def spool_size(self) -> int:
         return sum(watch.start.size() for _, watch, _ in self._active.values())
 
-    def leave(self) -> None:
-        self._leaving.begin(time.time_ns())
+    def leave(self, *, certain: bool = True) -> None:
+        self._leaving.begin(time.time_ns(), certain=certain)
 
     async def flushed(self) -> None:
         """Returns when the archive has sealed every attempt."""
@@ -65,7 +69,7 @@ class Shipper:
                     take_pokes(self._doorbell)
                     rung.clear()
                     if marker := self._spool.status(_LEAVING_MARKER):
-                        self._leaving.begin(marker.st_mtime_ns)
+                        self._leaving.begin(marker.st_mtime_ns, certain=True)
                     for name in self._open_new_starts():
                         tasks.create_task(self._see_through(name))
                     await rung.wait()
@@ -110,7 +114,7 @@ class Shipper:
                 watching.cancel()
             del self._active[name]
         # Renamed first, so that a crash never leaves half a folder that looks like a start.
-        finished = self._spool.path / f".{name}"
+        finished = self._spool.path / f"{_FINISHED}{name}"
         with contextlib.suppress(OSError):
             (self._spool.path / name).rename(finished)
         await asyncio.to_thread(shutil.rmtree, finished, ignore_errors=True)

@@ -27,8 +27,11 @@ class Leaving:
     def __init__(self) -> None:
         self.event = asyncio.Event()
         self.since_ns = 0
+        # False while the only sign is a signal to the sidecar, which may have been meant for it alone.
+        self.certain = False
 
-    def begin(self, time_ns: int) -> None:
+    def begin(self, time_ns: int, *, certain: bool) -> None:
+        self.certain |= certain
         if not self.event.is_set():
             self.since_ns = time_ns
             self.event.set()
@@ -97,12 +100,12 @@ class Watch:
         return True
 
     async def _cut_short(self, ending: Ending) -> bool:
-        if ending.stop_requested or ending.how is How.KILLED:
-            slack = SETTLE_SECONDS
-        else:
-            slack = HOOK_RACE_SECONDS if self._stop_hook else 0
+        signalled = ending.stop_requested or ending.how is How.KILLED
+        hook_slack = HOOK_RACE_SECONDS if self._stop_hook else 0
+        slack = SETTLE_SECONDS if signalled else hook_slack
         deadline_ns = ending.time_ns + slack * 10**9
         seconds = min(slack, (deadline_ns - time.time_ns()) / 1e9)
         if seconds > 0:
             await first_of(self.leaving.event, self.superseded, seconds=seconds)
-        return self.leaving.event.is_set() and self.leaving.since_ns <= deadline_ns
+        leaving = self.leaving.certain or (signalled and self.leaving.event.is_set())
+        return leaving and self.leaving.since_ns <= deadline_ns

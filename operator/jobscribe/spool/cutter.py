@@ -21,6 +21,7 @@ _STUCK_SECONDS = 5
 _MARK = struct.Struct("<QQQII")
 _MARKS_IN_A_READ = 2048
 _AFTER_STALL = 1
+_LATEST_NS = 2**62 - 1
 
 
 class _Mark(NamedTuple):
@@ -124,7 +125,8 @@ class Cutter:
             if len(data) < _MARK.size:
                 self._marks_read = self._marks.hole_end(self._marks_read, end)
             for fields in _MARK.iter_unpack(data[: len(data) - len(data) % _MARK.size]):
-                yield _Mark(*fields)
+                # A time that the archive would refuse must not keep the bytes from it.
+                yield _Mark(min(fields[0], _LATEST_NS), *fields[1:])
 
     def _take(self, bounds: list[int], time_ns: int) -> Iterator[Piece]:
         for cursor, bound in zip(self._cursors, bounds, strict=True):

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Callable
 from pathlib import Path
@@ -30,6 +31,8 @@ class Folder:
 
     def make_pipe(self, name: str) -> int:
         """Open for both reading and writing, so that it never reports an end."""
+        if (found := self.status(name)) and not stat.S_ISFIFO(found.st_mode):
+            self.remove(name)
         with contextlib.suppress(FileExistsError):
             os.mkfifo(name, dir_fd=self._fd)
         fd = self.open_pipe(name, os.O_RDWR)
@@ -62,8 +65,12 @@ class Folder:
         os.replace(draft, name, src_dir_fd=self._fd, dst_dir_fd=self._fd)
 
     def remove(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        try:
             os.unlink(name, dir_fd=self._fd)
+        except FileNotFoundError:
+            pass
+        except IsADirectoryError:
+            shutil.rmtree(name, ignore_errors=True, dir_fd=self._fd)
 
     def _open(self, name: str, flags: int, is_expected: Callable[[int], bool]) -> int:
         fd = os.open(name, flags | _SAFELY, 0o644, dir_fd=self._fd)

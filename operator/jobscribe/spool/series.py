@@ -16,7 +16,7 @@ class Series:
 
     def __init__(self, folder: Folder, name: str) -> None:
         self._folder, self._name = folder, name
-        self._pattern = re.compile(rf"{name}\.([0-9a-f]{{16}})")
+        self._pattern = re.compile(rf"{name}\.(0[0-9a-f]{{15}})")
         self.starts: list[int] = []
         self.length = 0
 
@@ -52,6 +52,13 @@ class Series:
         if position < 0:
             return b""
         start = self.starts[position]
+        data = self._read_file(start, offset, size)
+        # A listing made while the tap adds segments may have a later one and lack an earlier.
+        if not data and start < offset < self.length and (data := self._read_file(offset, offset, size)):
+            self.starts.insert(position + 1, offset)
+        return data
+
+    def _read_file(self, start: int, offset: int, size: int) -> bytes:
         try:
             fd = self._folder.open_file(self.segment_name(start))
         except OSError as error:

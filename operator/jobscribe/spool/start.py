@@ -26,6 +26,8 @@ from jobscribe.spool.folder import Folder, take_pokes
 from jobscribe.spool.series import Series
 
 START_NAME = re.compile(r"([0-9]{1,4})\.[0-9a-f]{16}")
+# What reading a record can raise, if it is blank, torn, or the program's own work.
+_FORGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 
 class Start:
@@ -85,9 +87,9 @@ class Start:
 
     def read_exit(self) -> Ending:
         """Only once the tap is dead."""
-        with contextlib.suppress(ValueError, TypeError, KeyError):
-            fields = _numbers(json.loads(self._folder.read("exit")))
-            return Ending(How.EXITED if fields.pop("started") else How.NOT_STARTED, **fields)
+        with contextlib.suppress(*_FORGED):
+            fields = json.loads(self._folder.read("exit"))
+            return _ending(How.EXITED if fields.pop("started") else How.NOT_STARTED, fields)
         marks = Series(self._folder, "marks")
         marks.refresh(self._folder.names())
         if not marks.starts and (self._witness or not self.permitted):
@@ -98,9 +100,9 @@ class Start:
         return Ending(How.UNWITNESSED, time.time_ns())
 
     def saved_ending(self) -> Ending | None:
-        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
+        with contextlib.suppress(*_FORGED):
             fields = json.loads(self._folder.read("ending"))
-            return Ending(How(fields.pop("how")), **_numbers(fields))
+            return _ending(How(fields.pop("how")), fields)
         return None
 
     def save_ending(self, ending: Ending) -> None:
@@ -138,9 +140,10 @@ def _move(pipe: int, file: int) -> int:
     return os.write(file, os.read(pipe, MAX_BLOCK))
 
 
-def _numbers(fields: Any) -> dict[str, Any]:
-    if not isinstance(fields, dict) or not all(
-        value is None or (isinstance(value, int) and 0 <= value < 2**63) for value in fields.values()
-    ):
-        raise ValueError("not what the tap writes")
-    return fields
+def _ending(how: How, fields: dict[str, Any]) -> Ending:
+    """An ending that the archive refused would be offered to it for ever."""
+    for name, value in fields.items():
+        kind = Ending.__annotations__[name]
+        if not isinstance(value, kind) or not 0 <= (value or 0) < 2**62:
+            raise ValueError("not what the tap writes")
+    return Ending(how, **fields)

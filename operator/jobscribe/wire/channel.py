@@ -69,6 +69,13 @@ def parse_message(kind: Kind, body: bytes | bytearray) -> Message:
     return message
 
 
+def turn_away(connection: socket.socket, message: str) -> None:
+    """Refuse a connection that was just accepted, without spending a task on it."""
+    body = json.dumps({"message": message}).encode()
+    with connection, contextlib.suppress(OSError):
+        connection.send(HEADER.pack(Kind.ERROR, len(body)) + body, socket.MSG_DONTWAIT)
+
+
 class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection

@@ -1,0 +1,261 @@
+"""The capture path as real processes on loopback: an archive, and pods made of a sidecar and taps.
+
+with Stack(tmp_path) as stack:
+    stack.archive.start()
+    run = stack.open_run()
+    pod = run.pod()
+    pod.tap("seq", "10").wait()
+    run.sealed()
+    assert run.stored() == numbers(10)
+"""
+
+import asyncio
+import contextlib
+import functools
+import os
+import signal
+import socket
+import subprocess
+import sys
+import uuid
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from jobscribe.api import names
+from jobscribe.api.steering import RunView, Steering
+from jobscribe.blocks import Stream
+from jobscribe.record import index, store
+from jobscribe.record.layout import RunPaths, index_numbers
+from jobscribe.record.model import Attempt, Group, Plan, RunInfo, now
+from jobscribe.spool.config import CONFIG_VARIABLE, PACKAGED_TAP, POD_VARIABLES, SidecarConfig, TapConfig
+from jobscribe.wire.channel import MAX_CONTROL_MESSAGE, Channel, Kind, Message
+from jobscribe.wire.handshake import OPERATOR, introduce, run_scope, token_for
+from tests.waiting import wait_for
+
+LOOPBACK = "127.0.0.1"
+KEY = "the key of a test's archive"
+PATIENCE = 120
+MIB = 1 << 20
+
+
+@functools.cache
+def numbers(last: int) -> bytes:
+    """What `seq` prints."""
+    return subprocess.check_output(["seq", str(last)])
+
+
+def new_info(job: str, *, workers: int = 1, **plan: Any) -> RunInfo:
+    uid, created = str(uuid.uuid4()), now()
+    plan = {"master": False, "backoff_limit": 3, "max_file_size": 100 * MIB, **plan}
+    return RunInfo(
+        job=job,
+        run=names.run_id(created, uid),
+        namespace="test",
+        uid=uid,
+        created=created,
+        opened=created,
+        plan=Plan(groups=[Group(name="0", replicas=workers)], **plan),
+    )
+
+
+def log_files(paths: RunPaths, worker: int = 0) -> list[tuple[bytes, list[index.Entry]]]:
+    """Each of a worker's files with its index, oldest first."""
+    folder = paths.index_folder(worker)
+    return [
+        (paths.log(worker, number).read_bytes(), list(index.decode(paths.index(worker, number).read_bytes())))
+        for number in index_numbers(os.listdir(folder) if folder.exists() else [])
+    ]
+
+
+def check_stream(
+    paths: RunPaths, printed: bytes, stream: Stream = Stream.STDOUT, *, worker: int = 0, attempt: int = 0
+) -> int:
+    """Asserts that each printed byte is in its place or in a marked gap. Returns how many are in gaps."""
+    offset = lost = 0
+    for data, entries in log_files(paths, worker):
+        assert len(data) == (entries[-1].file_end if entries else 0), "a file holds bytes that no entry names"
+        for entry in entries:
+            if (entry.attempt, entry.stream) != (attempt, stream) or entry.kind is index.Kind.CARRY:
+                continue
+            assert entry.stream_offset == offset
+            offset = entry.stream_end
+            if entry.kind is index.Kind.GAP:
+                lost += entry.length
+            elif data[entry.file_offset : entry.file_end] != printed[entry.stream_offset : offset]:
+                raise AssertionError(f"Not the bytes that were printed: {entry}")
+    assert offset == len(printed)
+    return lost
+
+
+class Service:
+    """A process that a test may kill and start again. Its own log is kept in a file."""
+
+    def __init__(self, module: str, arguments: list[str], log: Path, env: dict[str, str]) -> None:
+        self._command, self._log, self._env = [sys.executable, "-m", module, *arguments], log, env
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, env=os.environ | self._env)
+
+    def kill(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def terminate(self) -> int:
+        self.process.terminate()
+        return self.process.wait(PATIENCE)
+
+    def log(self) -> str:
+        return self._log.read_text() if self._log.exists() else ""
+
+    def wait_for_log(self, text: str) -> None:
+        wait_for(lambda: text in self.log(), f"{text!r} in {self._log}", timeout=PATIENCE)
+
+
+class Stack:
+    def __init__(self, folder: Path, volume: Path | None = None) -> None:
+        self.folder, self.volume = folder, volume or folder / "volume"
+        self.volume.mkdir(exist_ok=True)
+        self.cleanup = contextlib.ExitStack()
+        self.services: list[Service] = []
+        # Bound but not listening, so that nothing else is given the port while the archive is away.
+        reserved = self.cleanup.enter_context(socket.socket())
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind((LOOPBACK, 0))
+        self.port: int = reserved.getsockname()[1]
+        (folder / "key").write_text(KEY)
+        arguments = [f"--volume={self.volume}", f"--key-file={folder / 'key'}", "--node=node"]
+        arguments += [f"--host={LOOPBACK}", f"--port={self.port}", "--read-port=0", "--metrics-port=0"]
+        self.archive = self.service("jobscribe.archive", arguments, folder / "archive.log", {})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cleanup.close()
+        for service in self.services:
+            # pytest shows this if the test has failed.
+            print(service.log()[-3000:])
+            assert "Traceback" not in service.log()
+
+    def service(self, module: str, arguments: list[str], log: Path, env: dict[str, str]) -> Service:
+        self.services.append(Service(module, arguments, log, env))
+        self.cleanup.callback(self.services[-1].kill)
+        return self.services[-1]
+
+    def open_run(self, job: str = "job", **plan: Any) -> "Run":
+        info = new_info(job, **plan)
+        run = Run(self, info)
+        run.steer(info=info)
+        return run
+
+    def ask(self, steering: Steering) -> Message | None:
+        """The archive's answer to the operator, or None if it is away. A WAIT has a `reason`."""
+        with contextlib.suppress(OSError):
+            return asyncio.run(self._ask(steering))
+        return None
+
+    async def _ask(self, steering: Steering) -> Message:
+        with contextlib.closing(await Channel.connect(LOOPBACK, self.port)) as channel:
+            await introduce(channel, OPERATOR, token_for(KEY, OPERATOR))
+            kind, message = await channel.receive(Kind.WELCOME, Kind.WAIT)
+            if kind is Kind.WELCOME:
+                await channel.send(Kind.REQUEST, id=0, steering=steering.model_dump(mode="json"))
+            while kind in (Kind.WELCOME, Kind.NEWS):
+                kind, message = await channel.receive(Kind.RESPONSE, Kind.NEWS, limit=MAX_CONTROL_MESSAGE)
+            return message
+
+
+class Run:
+    def __init__(self, stack: Stack, info: RunInfo) -> None:
+        self.stack, self.info = stack, info
+        self.paths = RunPaths(stack.volume, info.job, info.run)
+
+    def steer(self, **fields: Any) -> RunView:
+        steering = Steering(job=self.info.job, run=self.info.run, **fields)
+        view = wait_for(lambda: (self.stack.ask(steering) or {}).get("view"), "the archive", timeout=PATIENCE)
+        return RunView.model_validate(view)
+
+    def pod(self, ordinal: int = 0, **options: Any) -> "Pod":
+        pod = Pod(self, ordinal, **options)
+        pod.sidecar.start()
+        return pod
+
+    def attempt(self, number: int = 0, *, worker: int = 0) -> Attempt | None:
+        return {attempt.key: attempt for attempt in store.read_attempts(self.paths)}.get((worker, number))
+
+    def sealed(self, number: int = 0, *, worker: int = 0) -> Attempt:
+        def look() -> Attempt | None:
+            attempt = self.attempt(number, worker=worker)
+            return attempt if attempt and attempt.sealed else None
+
+        return wait_for(look, f"the seal of worker {worker}, attempt {number}", timeout=PATIENCE)
+
+    def stored(self, worker: int = 0) -> bytes:
+        return b"".join(data for data, _ in log_files(self.paths, worker))
+
+    def wait_for_stored(self, text: bytes, worker: int = 0) -> None:
+        wait_for(lambda: text in self.stored(worker), f"{text!r} on the volume", timeout=PATIENCE)
+
+
+class Pod:
+    def __init__(
+        self, run: Run, ordinal: int, *, spool: Path | None = None, spool_size: int = 64 * MIB, **sidecar: Any
+    ) -> None:
+        self._stack, info = run.stack, run.info
+        self.uid = str(uuid.uuid4())
+        self.folder = run.stack.folder / f"pod-{self.uid}"
+        self.spool = spool or self.folder / "spool"
+        self.folder.mkdir()
+        self.spool.mkdir(exist_ok=True)
+        (self.folder / "token").write_text(token_for(KEY, run_scope(info.job, info.run)))
+        config = SidecarConfig(
+            job=info.job,
+            run=info.run,
+            spool=str(self.spool),
+            archive_host=LOOPBACK,
+            archive_port=run.stack.port,
+            first_worker=0,
+            workers_per_pod=1,
+            spool_size=spool_size,
+            max_file_size=info.plan.max_file_size,
+            flush_seconds=info.plan.flush_seconds,
+            token_file=str(self.folder / "token"),
+        )
+        self._tap = TapConfig(str(self.spool), 0, spool_size, max_stall_seconds=600, grace_seconds=PATIENCE)
+        env = dict(zip(POD_VARIABLES, (f"{info.job}-0-{ordinal}", self.uid, "node"), strict=True))
+        env[CONFIG_VARIABLE] = replace(config, **sidecar).to_json()
+        self.sidecar = run.stack.service("jobscribe.sidecar", [], self.folder / "sidecar.log", env)
+
+    def tap(self, *command: str, **options: Any) -> subprocess.Popen[bytes]:
+        """Starts the worker's container in the pod's folder. Its stdin is a pipe from the test."""
+        arguments = replace(self._tap, parent=os.getpid(), **options).arguments()
+        with (self.folder / "console").open("ab") as console:
+            tap = subprocess.Popen(
+                [PACKAGED_TAP, *arguments, *command],
+                stdin=subprocess.PIPE,
+                stdout=console,
+                stderr=console,
+                cwd=self.folder,
+            )
+        self._stack.cleanup.enter_context(tap)
+        # From its parent, this has the tap kill the program and all that it started.
+        self._stack.cleanup.callback(tap.send_signal, signal.SIGQUIT)
+        return tap
+
+    def console(self) -> bytes:
+        return (self.folder / "console").read_bytes()
+
+    def announce_leaving(self) -> None:
+        """The sidecar's preStop hook."""
+        subprocess.run([PACKAGED_TAP, "--leaving", self.spool], check=True)
+
+    def spooled(self) -> int:
+        total = 0
+        for path in self.spool.glob("[0-9]*/*.*"):
+            with contextlib.suppress(FileNotFoundError):
+                total += path.lstat().st_size
+        return total

@@ -1,0 +1,174 @@
+"""Whatever the program writes is in the spool, or is known to be missing."""
+
+import os
+import random
+import signal
+import struct
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from jobscribe.blocks import Piece, Stream
+from jobscribe.ending import How
+from tests.machine import SmallDisk, peak_memory, small_disk
+from tests.stack import MIB, PATIENCE, numbers
+from tests.tap.tapped import Tapped, Taps, python, sh
+from tests.waiting import wait_for
+
+SAMPLES = {
+    "invalid UTF-8 and NUL": b"\xff\xfe caf\xe9 \0 x\n",
+    "a progress bar": b"".join(b"\r%d%%" % n for n in range(101)),
+    "no final newline": b"one\ntwo",
+    "nothing": b"",
+    "noise": random.Random(0).randbytes(3 * MIB),
+}
+
+
+@pytest.fixture
+def disk(tmp_path: Path) -> Iterator[SmallDisk]:
+    with small_disk(tmp_path / "disk", "1m") as made:
+        yield made
+
+
+def lost_of(printed: bytes, pieces: list[Piece]) -> int:
+    """Asserts that the pieces account for every byte."""
+    offset = 0
+    for block, data in pieces:
+        assert block.offset == offset
+        assert block.lost or bytes(data) == printed[offset : block.end]
+        offset = block.end
+    assert offset == len(printed)
+    return sum(block.length for block, _ in pieces if block.lost)
+
+
+def ship(tapped: Tapped) -> list[Piece]:
+    """As a sidecar does whose archive keeps up."""
+    cutter, pieces = tapped.start.cutter((0, 0), MIB // 4), []
+
+    def step() -> bool:
+        ending = None if tapped.start.tap_alive() else tapped.start.read_exit()
+        pieces.extend(cutter.cut(ending and (ending.stdout, ending.stderr)))
+        cutter.free((pieces[-1][0].end if pieces else 0, 0))
+        tapped.start.poke()
+        return ending is not None
+
+    wait_for(step, "the tap's end", timeout=PATIENCE)
+    return pieces
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_any_bytes_pass_unchanged(taps: Taps, name: str) -> None:
+    (taps.folder / "sample").write_bytes(SAMPLES[name])
+
+    assert taps.run(sh("cat sample; cat sample >&2")).result() == (0, SAMPLES[name], SAMPLES[name])
+
+
+def test_a_burst_is_whole(taps: Taps) -> None:
+    tapped = taps.run(["seq", "3000000"])
+
+    assert (tapped.wait(), lost_of(numbers(3_000_000), tapped.pieces())) == (0, 0)
+
+
+def test_a_line_of_100_mb_takes_no_memory(taps: Taps) -> None:
+    tapped = taps.run(sh("echo up >&2; read go; head -c 100000000 /dev/zero; touch done; read go; echo"))
+    wait_for(lambda: tapped.output(Stream.STDERR), "the start", timeout=PATIENCE)
+    before = peak_memory(tapped.pid)
+    os.write(tapped.process.stdin.fileno(), b"\n")
+    wait_for((taps.folder / "done").exists, "the line", timeout=PATIENCE)
+    assert peak_memory(tapped.pid) - before < 4 * MIB
+    tapped.process.stdin.close()
+
+    assert tapped.wait() == 0
+    line = tapped.output()
+    assert (len(line), line.count(0), line[-1:]) == (100_000_001, 100_000_000, b"\n")
+
+
+def test_killing_tap_and_program_together_loses_no_write_that_returned(taps: Taps) -> None:
+    # The count goes to a file after each write, so it never runs ahead of them.
+    writer = sh("exec 3>count; i=0; while :; do i=$((i+1)); echo $i; printf . >&3; done")
+    count, chance, rescued = taps.folder / "count", random.Random(0), 0
+    for trial in range(40):
+        count.write_bytes(b"")
+        tapped = taps.run(writer, pid_1=True, config={"spool_size": MIB})
+        enough = chance.randrange(1, 3000)
+        wait_for(lambda: count.stat().st_size >= enough, "writes", timeout=PATIENCE, interval=0.001)  # noqa: B023
+        if trial % 2:
+            # A tap that is starved of CPU, so that the pipe is sure to hold something.
+            tapped.signal(signal.SIGSTOP)
+            enough = count.stat().st_size + 50
+            wait_for(lambda: count.stat().st_size >= enough, "writes", timeout=PATIENCE, interval=0.001)  # noqa: B023
+        tapped.signal(signal.SIGKILL)
+        assert tapped.ending().how is How.KILLED
+        spooled = tapped.output()
+        assert tapped.start.empty_pipes()
+
+        output, returned = tapped.output(), count.stat().st_size
+        assert output in (numbers(returned), numbers(returned + 1))
+        rescued += len(output) > len(spooled)
+    assert rescued >= 10
+
+
+def test_a_line_that_a_stall_cut_in_two_is_still_one_block(taps: Taps) -> None:
+    tapped = taps.run(["seq", "500000"], config={"spool_size": MIB, "max_stall_seconds": 0.7})
+
+    assert tapped.ending().stalled_ns >= 0.7e9
+    marks = list(
+        struct.iter_unpack("<QQQII", b"".join(map(Path.read_bytes, sorted(tapped.folder.glob("marks.*")))))
+    )
+    # The mark that excuses the wait must come before the bytes that ended it.
+    assert [MIB - 4096 < length <= MIB + MIB // 16 for _, length, _, _, flags in marks if flags] == [True]
+    first_excused = next(position for position, mark in enumerate(marks) if mark[4])
+    assert marks[first_excused][0] - marks[first_excused - 1][0] >= 0.7e9
+
+
+def test_a_spool_that_is_emptied_loses_nothing(taps: Taps) -> None:
+    tapped = taps.run(["seq", "1000000"], config={"spool_size": MIB})
+
+    assert lost_of(numbers(1_000_000), ship(tapped)) == 0
+
+
+@pytest.mark.parametrize("spool_size", [2 * MIB, 1024 * MIB], ids=["many segments", "less than a segment"])
+def test_a_disk_smaller_than_the_spool_loses_nothing(taps: Taps, disk: SmallDisk, spool_size: int) -> None:
+    script = python("import os\nfor n in range(40000): os.write(1, b'%063d\\n' % n)")
+    config = {"spool_size": spool_size, "console": True}
+    tapped = taps.run(script, under=disk.path, config=config, stdout=subprocess.DEVNULL)
+
+    assert lost_of(b"".join(b"%063d\n" % n for n in range(40000)), ship(tapped)) == 0
+    assert tapped.ending().exit_code == 0
+
+
+def test_a_full_disk_drops_the_oldest_bytes_after_max_stall(taps: Taps, disk: SmallDisk) -> None:
+    tapped = taps.run(
+        ["seq", "600000"], under=disk.path, config={"spool_size": 2 * MIB, "max_stall_seconds": 0.1}
+    )
+
+    assert (tapped.ending().exit_code, tapped.ending().stalled_ns >= 0.1e9) == (0, True)
+    assert lost_of(numbers(600_000), tapped.pieces()) > 0
+    assert tapped.output().endswith(b"\n599999\n600000\n")
+
+
+def test_with_no_room_at_all_the_gap_and_the_exit_are_still_recorded(taps: Taps, disk: SmallDisk) -> None:
+    tapped = taps.run(sh("read go; seq 100000; exit 3"), under=disk.path, config={"max_stall_seconds": 0})
+    disk.fill()
+    tapped.process.stdin.close()
+
+    assert tapped.ending().exit_code == 3
+    assert lost_of(numbers(100_000), tapped.pieces()) == len(numbers(100_000))
+
+
+@pytest.mark.parametrize("relief", ["room", "a stop"])
+def test_last_words_wait_on_a_full_disk(taps: Taps, disk: SmallDisk, relief: str) -> None:
+    tapped = taps.run(sh("read go; echo $$ >pid; echo last; exit 3"), under=disk.path)
+    ballast, pid = disk.fill(), taps.folder / "pid"
+    tapped.process.stdin.close()
+    program = int(wait_for(lambda: pid.exists() and pid.read_text(), "the program", timeout=PATIENCE))
+    wait_for(lambda: not Path(f"/proc/{program}").exists(), "its exit", timeout=PATIENCE)
+    if relief == "room":
+        ballast.unlink()
+    else:
+        tapped.signal(signal.SIGTERM)
+
+    assert (tapped.ending().exit_code, tapped.ending().stop_requested) == (3, False)
+    assert lost_of(b"last\n", tapped.pieces()) == (0 if relief == "room" else 5)
