@@ -85,29 +85,30 @@ def test_a_line_of_100_mb_takes_no_memory(taps: Taps) -> None:
     assert (len(line), line.count(0), line[-1:]) == (100_000_001, 100_000_000, b"\n")
 
 
-def test_killing_tap_and_program_together_loses_no_write_that_returned(taps: Taps) -> None:
+def kill_while_it_writes(taps: Taps, *, after: int, starved: bool) -> tuple[bytes, int]:
+    """Returns the output, and how many writes had returned."""
     # The count goes to a file after each write, so it never runs ahead of them.
-    writer = sh("exec 3>count; i=0; while :; do i=$((i+1)); echo $i; printf . >&3; done")
-    count, chance, rescued = taps.folder / "count", random.Random(0), 0
-    for trial in range(40):
-        count.write_bytes(b"")
-        tapped = taps.run(writer, pid_1=True, config={"spool_size": MIB})
-        enough = chance.randrange(1, 3000)
-        wait_for(lambda: count.stat().st_size >= enough, "writes", timeout=PATIENCE, interval=0.001)  # noqa: B023
-        if trial % 2:
-            # A tap that is starved of CPU, so that the pipe is sure to hold something.
-            tapped.signal(signal.SIGSTOP)
-            enough = count.stat().st_size + 50
-            wait_for(lambda: count.stat().st_size >= enough, "writes", timeout=PATIENCE, interval=0.001)  # noqa: B023
-        tapped.signal(signal.SIGKILL)
-        assert tapped.ending().how is How.KILLED
-        spooled = tapped.output()
-        assert tapped.start.empty_pipes()
+    count = taps.folder / "count"
+    count.write_bytes(b"")
+    tapped = taps.run(
+        sh("exec 3>count; i=0; while :; do i=$((i+1)); echo $i; printf . >&3; done"), pid_1=True
+    )
+    wait_for(lambda: count.stat().st_size >= after, "writes", timeout=PATIENCE, interval=0.001)
+    if starved:
+        tapped.signal(signal.SIGSTOP)
+        wait_for(lambda: count.stat().st_size > tapped.output().count(b"\n"), "a backlog", timeout=PATIENCE)
+    tapped.signal(signal.SIGKILL)
 
-        output, returned = tapped.output(), count.stat().st_size
+    assert tapped.ending().how is How.KILLED
+    assert tapped.start.empty_pipes()
+    return tapped.output(), count.stat().st_size
+
+
+@pytest.mark.parametrize("starved", [False, True], ids=["keeping up", "starved of CPU"])
+def test_killing_tap_and_program_together_loses_no_write_that_returned(taps: Taps, starved: bool) -> None:
+    for after in random.Random(0).sample(range(1, 3000), 25):
+        output, returned = kill_while_it_writes(taps, after=after, starved=starved)
         assert output in (numbers(returned), numbers(returned + 1))
-        rescued += len(output) > len(spooled)
-    assert rescued >= 10
 
 
 def test_a_line_that_a_stall_cut_in_two_is_still_one_block(taps: Taps) -> None:
