@@ -367,3 +367,67 @@ def test_no_line_is_slow(start, unit):
     began = time.process_time()
     shown(text, {"a": "info"})
     assert time.process_time() - began < 0.2
+
+
+def in_blocks(lines, levels, floor):
+    """Twice over, so that each line meets what all the others taught."""
+    first = LevelFilter(levels, floor)
+    block = b"".join(line + b"\n" for line in lines)
+    first.feed_lines(block)
+    second = first.for_another_stream()
+    return second.feed_lines(block) + second.flush()
+
+
+SETTINGS = [
+    ({"root": "WARN"}, None),
+    ({"root": "INFO", "app.db": "ERROR"}, None),
+    ({"root": "OFF", "app.db": "DEBUG", "Task": "DEBUG", "s3": "DEBUG"}, None),
+]
+STARTS = [*WITH_LOGGER, *WITHOUT_LOGGER, f"{TIME} INFO Task: a", f"{TIME} INFO s3: a", f"{TIME} INFO s4: a"]
+ENDINGS = [
+    "",
+    " ",
+    "x",
+    " (app.db.Pool)",
+    " (other.Pool)",
+    " app.db: a",
+    "- ",
+    "] ERROR a.b: ",
+    "logger=app.db ",
+]
+
+
+@pytest.mark.parametrize(("levels", "floor"), SETTINGS)
+@pytest.mark.parametrize("start", STARTS, ids=range(len(STARTS)))
+def test_remembered_layouts_decide_as_reading_each_line_does(start, levels, floor):
+    words = start.split(" ")
+    beginnings = [" ".join(words[:count]) for count in range(len(words), 0, -1)]
+    lines = [
+        (begun + gap + ending).encode() for begun in beginnings for gap in ("", " ") for ending in ENDINGS
+    ]
+
+    assert in_blocks(lines, levels, floor) == shown(lines, levels, floor)
+
+
+def test_loggers_that_differ_in_a_digit_are_not_remembered_as_one():
+    lines = [f"{TIME} INFO {name}.pool: a b".encode() for name in ("urllib3", "urllib2", "urllib3")]
+
+    assert in_blocks(lines, {"urllib3": "OFF"}, None) == [lines[1]]
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
+def test_real_logs_are_filtered_alike_in_blocks(fixture):
+    lines = fixture.read_bytes().splitlines()
+
+    assert in_blocks(lines, {}, "info") == shown(lines, {}, "info") != lines
+
+
+def test_a_known_layout_is_not_read_again(monkeypatch):
+    sieve = LevelFilter({"root": "INFO", "app.db": "WARN"})
+    layouts = [b"12:00:%02d INFO app.web: get %s\n", b"12:00:%02d INFO app.db: get %s\n"]
+    sieve.feed_lines(b"".join(layout % (1, b"this") for layout in layouts))
+    monkeypatch.delattr("jobscribe.record.levels.read_record")
+
+    kept = sieve.feed_lines(b"".join(layout % (59, b"that") for layout in layouts))
+
+    assert kept == [b"12:00:59 INFO app.web: get that"]

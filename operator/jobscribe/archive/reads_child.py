@@ -22,6 +22,7 @@ from typing import BinaryIO
 from pydantic import ValidationError
 
 from jobscribe.errors import UserError
+from jobscribe.record import levels  # noqa: F401  Loaded before the fork, so that all readers share it.
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.reading import frames
 from jobscribe.record.reading.catalog import read_catalog

@@ -1,14 +1,22 @@
 """Decides which lines a reader shows. The files keep them all, so a wrong guess here errs towards showing."""
 
+import copy
 import re
 from collections.abc import Mapping
 from enum import Enum, auto
 from functools import lru_cache
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from jobscribe.errors import UserError
 from jobscribe.record.levels_formats import LEVELS as LEVELS
-from jobscribe.record.levels_formats import head_of, jul_header, may_follow_jul_header, read_record
+from jobscribe.record.levels_formats import (
+    head_of,
+    jul_header,
+    logger_in_start,
+    may_follow_jul_header,
+    read_record,
+)
+from jobscribe.record.levels_memo import Memo, Ruling, shapes_of
 
 T = TypeVar("T")
 
@@ -70,9 +78,16 @@ class LevelFilter(Generic[T]):
         self._packages = {_segments(name.encode()): max(level, least) for name, level in given.items()}
         self.shows_everything = least == 0 and (floor is not None or not any((self._root, *given.values())))
         self._threshold = lru_cache(maxsize=1024)(self._find_threshold)
+        self._memo = Memo(self._rule_on_start)
         self._after = _After.SHOWN
         self._header_logger = b""
         self._held: list[T] = []
+
+    def for_another_stream(self) -> Self:
+        """A filter at a stream's start, which shares what this one learns of layouts and loggers."""
+        other = copy.copy(self)
+        other._after, other._header_logger, other._held = _After.SHOWN, b"", []
+        return other
 
     @property
     def held(self) -> tuple[T, ...]:
@@ -102,6 +117,22 @@ class LevelFilter(Generic[T]):
         if two_lines:
             self._held.clear()
         return self._release(_After.HIDDEN_RECORD)
+
+    def feed_lines(self: "LevelFilter[bytes]", block: bytes) -> list[bytes]:
+        """As `feed` for each line of a block that ends with a newline. A token is the line without its own."""
+        shown: list[bytes] = []
+        at_rest = (_After.SHOWN, _After.HIDDEN_RECORD)
+        after_shown, after_hidden = at_rest
+        recalled = self._memo.recall(shapes_of(block)[:-1])
+        for line, is_shown in zip(block.split(b"\n"), recalled, strict=False):
+            if is_shown is None or self._after not in at_rest:
+                shown += self.feed(line, line)
+            elif is_shown:
+                shown.append(line)
+                self._after = after_shown
+            else:
+                self._after = after_hidden
+        return shown
 
     def flush(self) -> list[T]:
         """Gives up the held lines as shown. Call it when the stream ends or goes quiet."""
@@ -159,6 +190,22 @@ class LevelFilter(Generic[T]):
             case _After.PYTHON_EXCEPTION if head.startswith(_PYTHON_START):
                 return _After.PYTHON_START
         return None
+
+    def _rule_on_start(self, shape: bytes) -> Ruling | None:
+        start = head_of(shape)
+        record = None if start.startswith(b"{") else read_record(start, start, with_logger=False)
+        if record is None:
+            return None
+        outcomes = {record.level >= level for level in (self._root, *self._packages.values())}
+        if len(outcomes) == 1:
+            return Ruling(outcomes.pop(), firm=True)
+        if not (named := logger_in_start(start)):
+            return None
+        logger, firm = named
+        # A shape cannot tell urllib3 from urllib2.
+        if b"0" in logger and any(re.search(rb"\d", b"".join(package)) for package in self._packages):
+            return None
+        return Ruling(record.level >= self._threshold(logger), firm)
 
     def _find_threshold(self, logger: bytes) -> int:
         printed = _segments(logger)

@@ -140,6 +140,25 @@ def _logger(record: re.Match[bytes], head: bytes) -> bytes:
     return match[match.lastindex] if match and match.lastindex else b""
 
 
+def logger_in_start(start: bytes) -> tuple[bytes, bool] | None:
+    """The logger of a record that begins with these whole words, or None if later words may name it.
+
+    With it comes False if Kafka's name at the line's end would still come first.
+    """
+    record = _RECORD.match(start)
+    if not record:
+        return None
+    if known := record["file"] or record["before"] or record["boxed"] or record["dashed"] or record["target"]:
+        return known, True
+    if record["logfmt"]:
+        match = _LOGFMT_LOGGER.match(start)
+        return (match[1], True) if match else None
+    match = _LOGGER.match(start, record.end())
+    if match and match.lastgroup in ("python", "dotted", "named"):
+        return match[match.lastgroup], match.lastgroup != "named"
+    return None
+
+
 def _json_record(line: bytes) -> Record | None:
     # A real parse, since the level may come last, and a nested "level" is only data.
     if len(line) > MAX_JSON:

@@ -8,13 +8,12 @@ import re
 from collections.abc import Iterable
 
 from jobscribe.errors import UserError
+from jobscribe.record.reading.words import spans_with
 
 # In a line too long to hold, a match is found if it is no longer than this.
 OVERLAP = 1 << 16
 # With a word in more lines of a block than this, testing every line is the faster way.
 _MOST_CANDIDATES = 1024
-_SAMPLE = 2048
-_MOST_FALSE_LEADS = 64
 
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{[0-9]*,?[0-9]*\}|.", re.DOTALL)
 # Flags, comments, and escapes of more than one character change what the text around them means.
@@ -56,34 +55,8 @@ class Search:
         return False
 
     def _candidates(self, lines: bytes) -> bytes:
-        if not self._words or len(lines) < _SAMPLE:
-            return lines
-        spans: set[tuple[int, int]] = set()
-        for word in self._words:
-            end = _first_lead(word, lines)
-            while (at := lines.find(word, end)) >= 0:
-                end = lines.index(b"\n", at) + 1
-                spans.add((lines.rfind(b"\n", 0, at) + 1, end))
-                if len(spans) > _MOST_CANDIDATES:
-                    return lines
-        return b"".join([lines[start:end] for start, end in sorted(spans)])
-
-
-def _first_lead(word: bytes, lines: bytes) -> int:
-    """A place before which the word is not. One rare byte is found faster still than a word."""
-    sample = lines[:_SAMPLE]
-    place = next((place for place, byte in enumerate(word) if byte not in sample), None)
-    if place is None:
-        return 0
-    start = -1
-    for _ in range(_MOST_FALSE_LEADS):
-        at = lines.find(word[place], start + place + 1)
-        if at < 0:
-            return len(lines)
-        start = at - place
-        if lines.startswith(word, start):
-            break
-    return start
+        spans = spans_with(self._words, lines, _MOST_CANDIDATES) if self._words else None
+        return lines if spans is None else b"".join([lines[start:end] for start, end in spans])
 
 
 def _required_words(pattern: str) -> list[str]:

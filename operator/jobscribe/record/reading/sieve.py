@@ -1,18 +1,22 @@
 """The filters that look at lines, levels and then --grep, for one stream."""
 
-import copy
 from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
-from jobscribe.record.levels import LevelFilter
 from jobscribe.record.reading.events import Query
 from jobscribe.record.reading.search import Search
 
+if TYPE_CHECKING:
+    from jobscribe.record.levels import LevelFilter
+
 # How far to look back for the line that a stack trace belongs to.
 CONTEXT = 1 << 16
+# Stands for a line of which only the start is known. No line holds a newline.
+_UNFINISHED = b"\n"
 
 
 class Sieve:
-    def __init__(self, levels: LevelFilter[bytes] | None, search: Search | None) -> None:
+    def __init__(self, levels: "LevelFilter[bytes] | None", search: Search | None) -> None:
         self._levels, self._search = levels, search
         # The size of the last lines, whose fate depends on the next.
         self.undecided = 0
@@ -42,10 +46,10 @@ class Sieve:
         if not self._levels:
             return True
         self._by_level(self._levels, b"")
-        shown = self._levels.feed(head, b"") + self._levels.flush()
-        self._released += b"".join(shown)
+        shown = self._levels.feed(head, _UNFINISHED) + self._levels.flush()
+        self._released += _joined([line for line in shown if line != _UNFINISHED])
         self.undecided = 0
-        return b"" in shown
+        return _UNFINISHED in shown
 
     def finds_in(self, pieces: Iterable[bytes], *, from_start: bool) -> bool:
         return self._search is None or self._search.finds_in(pieces, from_start=from_start)
@@ -54,21 +58,22 @@ class Sieve:
         """The lines that were waiting for the next, which is not to come soon."""
         if not self._levels:
             return b""
-        lines, self._released, self.undecided = self._released + b"".join(self._levels.flush()), b"", 0
+        lines, self._released, self.undecided = self._released + _joined(self._levels.flush()), b"", 0
         return self._grep(lines)
 
     def _grep(self, lines: bytes) -> bytes:
         return self._search.select(lines) if self._search and lines else lines
 
-    def _by_level(self, levels: LevelFilter[bytes], lines: bytes) -> bytes:
+    def _by_level(self, levels: "LevelFilter[bytes]", lines: bytes) -> bytes:
         unread, self._unread = self._unread, b""
-        for line in unread.split(b"\n")[:-1]:
-            levels.feed(line, line + b"\n")
-        shown = []
-        for line in lines.split(b"\n")[:-1]:
-            shown += levels.feed(line, line + b"\n")
-        self.undecided = sum(map(len, copy.copy(levels).flush()))
-        return b"".join(shown)
+        levels.feed_lines(unread)
+        shown = levels.feed_lines(lines)
+        self.undecided = sum(len(line) + 1 for line in levels.held)
+        return _joined(shown)
+
+
+def _joined(lines: list[bytes]) -> bytes:
+    return b"\n".join([*lines, b""])
 
 
 def last_lines(lines: bytes) -> bytes:
@@ -82,6 +87,11 @@ def sieve_maker(query: Query, job_levels: Mapping[str, str]) -> Callable[[], Sie
         return None
     levels = {} if query.raw and query.level is None else job_levels
     search = None if query.grep is None else Search(query.grep)
-    if LevelFilter[bytes](levels, query.level).shows_everything:
-        return lambda: Sieve(None, search)
-    return lambda: Sieve(LevelFilter(levels, query.level), search)
+    if levels or query.level is not None:
+        # Loading its expressions takes a tenth of a command's start.
+        from jobscribe.record.levels import LevelFilter
+
+        first = LevelFilter[bytes](levels, query.level)
+        if not first.shows_everything:
+            return lambda: Sieve(first.for_another_stream(), search)
+    return lambda: Sieve(None, search)
