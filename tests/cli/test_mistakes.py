@@ -82,7 +82,12 @@ def test_run_picks_a_run(call: Call, which: str, day: int) -> None:
         ("run", "Give -f FILE, or --local and a command"),
         ("run job.yaml", "Did you mean -f job.yaml?"),
         ("run -f missing.yaml", "Cannot read missing.yaml: No such file or directory."),
-        ("run --local --detach -- true", "cannot go with --detach"),
+        ("run -f job.yaml --save --detach", "cannot go with --detach"),
+        ("logs train --local --grep [[:digit:]]+", "which have no [:digit:]."),
+        ("logs train --local --grep x[_[:alpha:]]", "which have no [:alpha:]."),
+        ("prune train --local --run= --max-age 0", "--run is empty."),
+        ("prune --claim= --max-age 0", "--claim is empty."),
+        ("prune train --local --run previous --max-age 0", "Give one or the other."),
         ("run --local --name Bad_Name -- true", "Invalid value for --name"),
     ],
 )
@@ -161,3 +166,23 @@ def test_faults_on_the_way_to_a_cluster_are_named(call: Call, cli: Cli) -> None:
 
         config.write_text("contexts: [")
         assert "cannot be used" in call("logs a")[1]
+
+
+def test_an_hour_may_have_one_digit(call: Call) -> None:
+    assert call("logs train --local --raw --until 9:30") == (0, "day 2")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_bracket_in_a_set_brings_no_warning_of_pythons(call: Call) -> None:
+    assert call("logs train --local --raw --grep [[d]ay") == (0, "day 2")
+
+
+def test_an_attempt_that_never_was_gives_the_last(call: Call, cli: Cli) -> None:
+    run = TestRun(cli.folder, "flaky")
+    run.end_attempt(0)
+    run.end_attempt(1, 2)
+    run.close()
+
+    assert call("logs flaky --local --attempt 2") == (0, "")
+    code, answer = call("logs flaky --local --attempt 2 -w 0")
+    assert code == 1 and "has no attempt 2 of the chosen workers" in answer and "the last is 0." in answer

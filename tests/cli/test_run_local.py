@@ -1,5 +1,6 @@
 """`jobscribe run --local`, with real workers."""
 
+import os
 import signal
 
 from tests.cli.command import Cli
@@ -77,3 +78,22 @@ def test_a_closed_pipe_stops_the_job_and_is_no_success(cli: Cli) -> None:
     outcome = cli.shell("jobscribe run --local -- sh -c 'echo one; exec sleep 600' | head -1")
 
     assert (outcome.code, outcome.out, outcome.err) == (141, b"[0] one\n", "")
+
+
+def test_a_detached_job_outlives_the_command_until_it_is_stopped(cli: Cli) -> None:
+    # The pipe would stay open for as long as the job, if that held on to it.
+    started = cli.shell("jobscribe run --local --detach -- sh -c 'echo up; exec sleep 600' 2>&1 | cat")
+    pid = int(started.out.split(b"Stop it with: kill ")[1])
+    try:
+        following = cli.start("logs", "sh", "--local", "-f")
+        following.wait_for_out(b"up")
+        assert following.process.poll() is None
+    finally:
+        os.kill(pid, signal.SIGTERM)
+
+    outcome = following.finish()
+    assert (started.code, outcome.code, outcome.out) == (0, 0, b"[0] up\n")
+
+
+def test_a_detached_job_that_cannot_start_says_why(cli: Cli) -> None:
+    assert "at most 256" in cli.refusal("run", "--local", "--detach", "--workers", 257, "--", "true")

@@ -48,11 +48,12 @@ def say_verdict(job: str, result: str, reason: str, message: str, *, seconds: fl
     verb = {"Succeeded": "succeeded", "Deleted": "was deleted"}.get(result, "failed")
     if reason == "Stopped":
         verb, reason, message = "was stopped", "", ""
-    why = "" if not reason or (result == "Succeeded" and reason != "LogsIncomplete") else f" ({reason})"
-    succeeded = result == "Succeeded"
-    terminal.say(
-        f"Job {job} {verb}{took}{why}. {message}".rstrip(), terminal.GREEN if succeeded else terminal.RED
-    )
+    succeeded, incomplete = result == "Succeeded", reason == "LogsIncomplete"
+    why = f" ({reason})" if reason and not succeeded else ""
+    if incomplete:
+        why = f", {'but' if succeeded else 'and'} its logs may be incomplete ({reason})"
+    style = terminal.RED if not succeeded else terminal.YELLOW if incomplete else terminal.GREEN
+    terminal.say(f"Job {job} {verb}{took}{why}. {message}".rstrip(), style)
     return 0 if succeeded else 1
 
 

@@ -49,6 +49,14 @@ def command(
 
     if which and not job:
         raise click.UsageError("--run needs the name of the job.")
+    if which and (max_age is not None or max_bytes is not None):
+        raise click.UsageError(
+            "--run removes one run, and a limit would remove others. Give one or the other."
+        )
+    # A shell variable that is not set must not widen what is removed.
+    for flag, value in {"--run": which, "--claim": where.claim, "-n": where.namespace}.items():
+        if value == "":
+            raise click.UsageError(f"{flag} is empty. Give it a value, or leave it out.")
     source = where.source()
     rule = Rule(max_age_seconds=max_age, max_bytes=max_bytes, job=job)
     if job and which:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     "-f", "--filename", type=click.Path(allow_dash=True), metavar="FILE", help="The job. - is stdin."
 )
 @click.option("--replace", is_flag=True, help="Delete a job of the same name first. Its logs stay.")
-@click.option("--detach", is_flag=True, help="Return once the cluster has the job.")
+@click.option("--detach", is_flag=True, help="Return at once, and leave the job running.")
 @click.option("--quiet", is_flag=True, help="Wait for the verdict, without printing the job's output.")
 @click.option("--save", is_flag=True, help="Keep a copy under $HOME/.jobscribe as the job runs.")
 @click.option("--name", metavar="JOB", help="With a COMMAND: the job's name. The default is the program's.")
@@ -65,9 +65,8 @@ def command(
         )
     if filename and (name or workers):
         raise click.UsageError("--name and --workers go with a command. A job file has its own.")
-    if detach and (where.path or save):
-        other = "--save" if save else "A local run"
-        raise click.UsageError(f"{other} lasts only as long as this command, so it cannot go with --detach.")
+    if detach and save and not where.path:
+        raise click.UsageError("--save lasts only as long as this command, so it cannot go with --detach.")
 
     file = _read_file(filename) if filename else _job_of_command(program, name, workers or 1)
     if where.path:
@@ -77,7 +76,7 @@ def command(
             terminal.note(
                 f"a local run ignores the file's {terminal.counted(len(file.others), 'other object')}"
             )
-        raise SystemExit(run_locally(file.job, where, quiet=quiet, save=save))
+        raise SystemExit(run_locally(file.job, where, detach=detach, quiet=quiet, save=save))
     from jobscribe.cli.run_cluster import run_on_cluster
 
     raise SystemExit(run_on_cluster(file, where, replace=replace, detach=detach, quiet=quiet, save=save))

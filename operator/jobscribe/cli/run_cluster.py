@@ -88,10 +88,8 @@ def _see_through(cluster: Cluster, job: JobState, where: Where, *, quiet: bool, 
                 if not watch.state.result:
                     raise
                 # The verdict is the job's, whether or not its logs can be read.
-                terminal.warn(str(error))
+                terminal.warn(f"{error} The output above may stop short.")
         watch.wait_for_end()
-    if saving:
-        saving.finish()
     state, seconds = watch.state, run_seconds(info) if info else None
     if state.result:
         code = say_verdict(job.name, state.result, state.reason, state.message, seconds=seconds)
@@ -99,6 +97,12 @@ def _see_through(cluster: Cluster, job: JobState, where: Where, *, quiet: bool, 
         code = say_verdict(job.name, verdict.result, verdict.reason, verdict.message, seconds=seconds)
     else:
         code = say_verdict(job.name, "Deleted", "Deleted", "It had no logs yet.")
-    if info:
-        say_where(info, where)
+    if run:
+        say_where(run.info, where)
+    elif state.result:
+        undone = "shown or saved" if save else "shown"
+        terminal.warn(f"no output was {undone}. To see why: {where.command('logs', job.name)}")
+    # After the verdict, which a copy that fails must not hide.
+    if saving:
+        saving.finish()
     return code

@@ -2,10 +2,13 @@
 
 import os
 import signal
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from types import FrameType
 
 from jobscribe.api.job import Job
+from jobscribe.cli import terminal
+from jobscribe.cli.background import start_in_background
 from jobscribe.cli.following import BackgroundSave, follow, run_seconds, say_verdict, say_where
 from jobscribe.cli.options import Where, default_folder
 from jobscribe.cli.sources.base import Run
@@ -17,10 +20,23 @@ from jobscribe.record import store
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def run_locally(job: Job, where: Where, *, quiet: bool, save: bool) -> int:
+def run_locally(job: Job, where: Where, *, detach: bool, quiet: bool, save: bool) -> int:
+    assert where.path is not None
+    where.path.mkdir(parents=True, exist_ok=True)
+    if not detach:
+        return _see_through(job, where, quiet=quiet, save=save)
+    pid, run = start_in_background(lambda began: _see_through(job, where, quiet=True, save=save, began=began))
+    terminal.note(f"job {job.name} runs in the background")
+    terminal.say(f"Follow it with: {where.command('logs', job.name, '-f', '--run', run)}")
+    terminal.say(f"Stop it with: kill {pid}")
+    return 0
+
+
+def _see_through(
+    job: Job, where: Where, *, quiet: bool, save: bool, began: Callable[[str], None] = lambda run: None
+) -> int:
     volume = where.path
     assert volume is not None
-    volume.mkdir(parents=True, exist_ok=True)
     caught: list[int] = []
     local: LocalRun | None = None
 
@@ -42,12 +58,11 @@ def run_locally(job: Job, where: Where, *, quiet: bool, save: bool) -> int:
         if caught:
             local.stop()
         run = Run(Folder(volume), store.read_info(local.paths))
+        began(run.info.run)
         elsewhere = save and volume.resolve() != default_folder().resolve()
         saving = BackgroundSave(run, default_folder()) if elsewhere else None
         follow(run, quiet=quiet)
         info = local.wait()
-    if saving:
-        saving.finish()
     if info.verdict is None:
         raise UserError(
             f"Job {info.job} stopped with no verdict.", fix=f"What it printed is in {local.paths.logs}."
@@ -55,4 +70,6 @@ def run_locally(job: Job, where: Where, *, quiet: bool, save: bool) -> int:
     verdict = info.verdict
     code = say_verdict(info.job, verdict.result, verdict.reason, verdict.message, seconds=run_seconds(info))
     say_where(info, where)
+    if saving:
+        saving.finish()
     return 128 + caught[0] if caught and code else code

@@ -62,7 +62,8 @@ def parse_time(text: str) -> int:
         if re.fullmatch("[0-9]{1,7}", text):
             raise
     try:
-        if re.match("[0-9]{2}:", text):
+        if re.match("[0-9]{1,2}:", text):
+            text = re.sub("^(?=[0-9]:)", "0", text)
             moment = datetime.combine(date.today(), time_of_day.fromisoformat(text.upper()))
         else:
             moment = datetime.fromisoformat(text.upper())

@@ -119,7 +119,7 @@ class LevelFilter(Generic[T]):
         return self._release(_After.HIDDEN_RECORD)
 
     def feed_lines(self: "LevelFilter[bytes]", block: bytes) -> list[bytes]:
-        """As `feed` for each line of a block that ends with a newline. A token is the line without its own."""
+        """As `feed` for each of some whole lines. A token is the line without its newline."""
         shown: list[bytes] = []
         at_rest = (_After.SHOWN, _After.HIDDEN_RECORD)
         after_shown, after_hidden = at_rest

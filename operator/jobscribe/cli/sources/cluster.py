@@ -1,6 +1,6 @@
 """A namespace's claims, each read through a port-forward to its archive pod."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -49,13 +49,16 @@ class Cluster:
                 if all(other.trouble for other in chosen):
                     raise Unreachable(cause, fix=self._look_at(pod.name))
                 terminal.warn(f"{cause} Its runs are left out.")
-        return [self.volume(pod.claim) for pod in chosen if not pod.trouble]
+        claims = [pod.claim for pod in chosen if not pod.trouble]
+        return [self.volume(claim, among=claims) for claim in claims]
 
-    def volume(self, claim: str) -> Volume:
+    def volume(self, claim: str, *, among: Sequence[str] = ()) -> Volume:
         pod = names.archive_pod_name(claim)
-        return RemoteVolume(
-            f"claim {claim}", partial(self._tunnel, claim, pod), self._look_at(pod), self._is_live
-        )
+        fix = self._look_at(pod)
+        # A pod on a dead node still counts as running, and stops a search of all the claims.
+        if others := [f"--claim {other}" for other in among if other != claim]:
+            fix = f"If the job is on another claim, add {' or '.join(others)} to leave this one out. {fix}"
+        return RemoteVolume(f"claim {claim}", partial(self._tunnel, claim, pod), fix, self._is_live)
 
     def job(self, name: str) -> JobState | None:
         found = submit.find_job(self.access, name) if is_job_name(name) else None

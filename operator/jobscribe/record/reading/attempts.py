@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 
 from jobscribe.blocks import Stream
+from jobscribe.errors import UserError
 from jobscribe.record import store
 from jobscribe.record.index import Entry
 from jobscribe.record.layout import RunPaths, worker_title
@@ -50,6 +51,17 @@ class AttemptNews:
         size = attempt.stdout_bytes if entry.stream is Stream.STDOUT else attempt.stderr_bytes
         return entry.stream_end == size
 
+    def require_the_attempt(self, job: str) -> None:
+        """Silence would say that the attempt printed nothing."""
+        chosen = (number for worker, number in self._attempts if self._is_chosen(worker))
+        last, wanted = max(chosen, default=None), self._query.attempt
+        if wanted is not None and last is not None and wanted > last:
+            whose = "" if self._workers is None else " of the chosen workers"
+            raise UserError(
+                f"Job {job} has no attempt {wanted}{whose}.",
+                fix=f"Attempts count from 0, and the last is {last}. For an earlier run, use --run.",
+            )
+
     def announce(self, worker: int, number: int) -> Iterator[Notice]:
         if (worker, number) in self._announced or self._query.attempt is not None:
             return
@@ -72,8 +84,10 @@ class AttemptNews:
                 yield Notice(kind="shortfall", worker=attempt.worker, key=message, message=message)
 
     def _is_wanted(self, attempt: Attempt) -> bool:
-        chosen = self._workers is None or attempt.worker in self._workers
-        return chosen and self._query.attempt in (None, attempt.attempt)
+        return self._is_chosen(attempt.worker) and self._query.attempt in (None, attempt.attempt)
+
+    def _is_chosen(self, worker: int) -> bool:
+        return self._workers is None or worker in self._workers
 
     def _started_in_range(self, attempt: Attempt) -> bool:
         started = attempt.started.timestamp() * 1e9

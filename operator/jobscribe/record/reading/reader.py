@@ -51,6 +51,8 @@ def _read(
     workers = _chosen_workers(state.info, query)
     new_sieve = sieve_maker(query, state.info.plan.levels)
     news = AttemptNews(watch.paths, query)
+    if state.is_over or not query.follow:
+        news.require_the_attempt(state.info.job)
     readers = []
     for worker in workers:
         log = WorkerLog(watch.paths, worker, files, batch=max(8, min(512, _BUFFERED_ENTRIES // len(workers))))

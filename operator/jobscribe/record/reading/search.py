@@ -5,6 +5,7 @@ a regular expression. So the expression sees only the lines that have the word.
 """
 
 import re
+import warnings
 from collections.abc import Iterable
 
 from jobscribe.errors import UserError
@@ -18,12 +19,21 @@ _MOST_CANDIDATES = 1024
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{[0-9]*,?[0-9]*\}|.", re.DOTALL)
 # Flags, comments, and escapes of more than one character change what the text around them means.
 _HARD_TO_READ = re.compile(r"\(\?[-a-zA-Z#]|\\[0-9xuUN]")
+# Python would take it for a set of letters, and find the wrong lines without a word.
+_POSIX_CLASS = re.compile(r"(?<!\\)\[[^\]]*(?<!\\)(\[:[a-z]+:\])")
 
 
 class Search:
     def __init__(self, pattern: str) -> None:
+        if posix := _POSIX_CLASS.search(pattern):
+            raise UserError(
+                f"--grep takes Python's regular expressions, which have no {posix[1]}.",
+                fix=r"Write \d, \s, \w or a range such as [a-z].",
+            )
         try:
-            self._regex = re.compile(pattern)
+            # Python warns of what [[ may mean in a later version.
+            with warnings.catch_warnings(action="ignore"):
+                self._regex = re.compile(pattern)
         except (re.error, OverflowError, RecursionError) as error:
             raise UserError(
                 f"--grep {pattern!r} is not a regular expression: {error}.",

@@ -1,0 +1,84 @@
+"""What a user is told when a cluster's archive is out of reach. Stand-ins play the cluster."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import click
+import pytest
+
+from jobscribe.cli import run_cluster
+from jobscribe.cli.options import Where
+from jobscribe.cli.sources import cluster, remote
+from jobscribe.cli.sources.base import Run
+from jobscribe.cli.sources.finding import find_run
+from jobscribe.cli.sources.jobs import JobState
+from jobscribe.kube import submit
+from jobscribe.kube.faults import Unreachable
+from tests.record.volumes import TestRun
+
+ENDED = JobState("train", "uid", "run", "logs", "", "Succeeded", "LogsIncomplete", "Worker 1 is unsealed.")
+
+
+@pytest.fixture(autouse=True)
+def in_a_command(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> Iterator[None]:
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    with click.Context(click.Command("jobscribe"), info_name="jobscribe"):
+        yield
+
+
+def out_of_reach(*_: object, **__: object) -> Iterator[Any]:
+    raise Unreachable("Cannot read claim logs.")
+    yield
+
+
+def see_through(monkeypatch: pytest.MonkeyPatch, job: JobState, run: Run | None, *, save: bool) -> int:
+    watch = SimpleNamespace(state=job, wait_for_run=lambda: run, wait_for_end=lambda: None)
+    monkeypatch.setattr(run_cluster, "JobWatch", lambda *_: nullcontext(watch))
+    return run_cluster._see_through(None, job, Where(), quiet=False, save=save)
+
+
+@pytest.fixture
+def lost_run(tmp_path: Path) -> Run:
+    return Run(SimpleNamespace(logs=out_of_reach, copy=out_of_reach), TestRun(tmp_path).close().info)
+
+
+@pytest.mark.parametrize(
+    ("result", "code", "words"), [("Succeeded", 0, "succeeded, but"), ("Failed", 1, "failed, and")]
+)
+def test_incomplete_logs_are_part_of_the_verdict(monkeypatch, capfd, lost_run, result, code, words) -> None:
+    assert see_through(monkeypatch, replace(ENDED, result=result), lost_run, save=False) == code
+
+    said = capfd.readouterr().err
+    assert f"Job train {words} its logs may be incomplete (LogsIncomplete). Worker 1 is unsealed." in said
+    assert "may stop short" in said and "Its logs: jobscribe logs train --run" in said
+
+
+def test_a_copy_that_fails_does_not_hide_the_verdict(monkeypatch, capfd, lost_run) -> None:
+    with pytest.raises(Unreachable):
+        see_through(monkeypatch, ENDED, lost_run, save=True)
+
+    assert "Job train succeeded" in capfd.readouterr().err
+
+
+def test_a_run_that_was_never_reached_is_not_taken_for_a_silent_one(monkeypatch, capfd) -> None:
+    assert see_through(monkeypatch, replace(ENDED, reason="Done"), None, save=True) == 0
+
+    assert "no output was shown or saved" in capfd.readouterr().err
+
+
+def test_a_search_that_one_dead_claim_stops_names_the_way_round(monkeypatch) -> None:
+    def no_tunnel(*_: object, **__: object) -> None:
+        raise Unreachable("The node does not answer.")
+
+    pods = [submit.ArchivePod(f"pod-{claim}", claim, "") for claim in ("dead", "well")]
+    monkeypatch.setattr(submit, "archive_pods", lambda _: pods)
+    monkeypatch.setattr(submit, "claim_has_gone", lambda *_: False)
+    monkeypatch.setattr(cluster, "Tunnel", no_tunnel)
+    monkeypatch.setattr(remote, "_LISTING_PATIENCE", 0)
+
+    with pytest.raises(Unreachable, match=r"Cannot read claim dead.*add --claim well to leave this one out"):
+        find_run(cluster.Cluster(SimpleNamespace(namespace="team"), None), "deleted", None, None)
