@@ -116,10 +116,13 @@ async def test_a_removal_that_is_cut_short_is_finished_and_the_link_mended(
     earlier, later = add_run(tmp_path, "train", 1), add_run(tmp_path, "train", 1, created_day=1)
     rule = Rule(job="train", run=later.info.run)
 
-    def crash(*_: object) -> None:
-        raise OSError(errno.EIO, "power cut")
+    class PowerCut(Exception):
+        """No handler sees a real one."""
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="power cut"):
+    def crash(*_: object, **__: object) -> None:
+        raise PowerCut
+
+    with monkeypatch.context() as patch, pytest.raises(PowerCut):
         patch.setattr(step, crash)
         await Retention(tmp_path, always).prune(rule)
     catalog = read_catalog(tmp_path)
@@ -143,3 +146,26 @@ async def test_a_full_volume_can_be_pruned(volume: Path, monkeypatch: pytest.Mon
     await Retention(volume, always).prune(Rule(max_age_seconds=20 * DAY))
 
     assert [entry.job for entry in read_catalog(volume).removed] == ["oldest"]
+
+
+async def test_a_run_that_cannot_be_deleted_holds_up_no_other(
+    volume: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    unlink = os.unlink
+
+    def busy(path: str, *, dir_fd: int | None = None) -> None:
+        if str(path).endswith(".nfs0001"):
+            raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
+        unlink(path, dir_fd=dir_fd)
+
+    (volume / "oldest/logs/.nfs0001").touch()
+    retention = Retention(volume, always)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "unlink", busy)
+        report = await retention.prune(Rule(max_age_seconds=5 * DAY))
+
+    assert jobs(volume) == ["new", "running"]
+    [warning] = report.warnings
+    assert ".removing.oldest." in warning and "busy" in warning
+    assert (await retention.prune(Rule())).warnings == []
+    assert not list(volume.glob(".removing.*"))

@@ -18,3 +18,13 @@ def test_a_word_with_a_nul_is_sought_whole() -> None:
 
 def test_a_word_in_every_line_loses_none() -> None:
     assert Search("see|absent").select(FILLER * 3) == FILLER * 3
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line"),
+    [("(?i)KiLL", "was kIll"), ("(?i)no|kill", "\N{KELVIN SIGN}ill"), ("(?i)\N{KELVIN SIGN}ill", "Kill")],
+)
+def test_a_word_is_found_in_any_case(pattern: str, line: str) -> None:
+    filler, wanted = b"-" * 3000 + b"\n", f"{line}\n".encode()
+
+    assert Search(pattern).select(filler + wanted + filler) == wanted

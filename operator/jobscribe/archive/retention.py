@@ -49,8 +49,7 @@ class Retention:
             update = {"job": rule.job, "max_bytes": None} if rule.job else {}
             rule = self._rule.model_copy(update=update)
         async with self._pruning:
-            if not dry_run:
-                await asyncio.to_thread(finish_removals, self._volume)
+            stuck = [] if dry_run else await asyncio.to_thread(finish_removals, self._volume)
             selection = await asyncio.to_thread(Selection, self._volume, rule, served=True)
             while victim := await asyncio.to_thread(selection.next_victim):
                 paths, record = victim
@@ -58,7 +57,7 @@ class Retention:
                     if not await self._release(paths):
                         selection.warnings.append(f"Run {paths.run} of job {paths.job} is still in use.")
                         continue
-                    await asyncio.to_thread(remove_run, paths, record)
+                    stuck = await asyncio.to_thread(remove_run, paths, record)
                     log.info(
                         "Removed run %s of job %s (%s, %d bytes)",
                         paths.run,
@@ -67,4 +66,7 @@ class Retention:
                         record.bytes,
                     )
                 selection.note_removed(record)
+            for warning in stuck:
+                log.warning("%s", warning)
+            selection.warnings += stuck
             return selection.report()

@@ -133,7 +133,7 @@ def _file_sizes(folder: Path | str) -> Iterator[int]:
                     yield entry.stat(follow_symlinks=False).st_size
 
 
-def remove_run(paths: RunPaths, record: Removed) -> None:
+def remove_run(paths: RunPaths, record: Removed) -> list[str]:
     """The record comes first, and one rename takes the run out of sight. `finish_removals` does the rest."""
     recorded = False
     try:
@@ -146,26 +146,35 @@ def remove_run(paths: RunPaths, record: Removed) -> None:
     with suppress(FileNotFoundError):
         os.rename(paths.folder, paths.volume / f"{_DOOMED}{paths.job}.{paths.run}")
     disk.sync_folder(paths.volume)
-    finish_removals(paths.volume)
+    warnings = finish_removals(paths.volume)
     if not recorded:
         _append_record(paths.volume, record)
+    return warnings
 
 
-def finish_removals(volume: Path) -> None:
+def finish_removals(volume: Path) -> list[str]:
+    """Gives a warning for each that is stuck, as on NFS while a file is open. It holds up no other."""
+    warnings = []
     for doomed in volume.glob(f"{_DOOMED}*"):
         job, _, run = doomed.name.removeprefix(_DOOMED).partition(".")
-        if not is_job_name(job) or not is_run_id(run):
-            continue
-        paths = RunPaths(volume, job, run)
-        # The logs go first, to make room for the link. The folder goes last, as the sign of work to do.
-        with suppress(FileNotFoundError):
-            shutil.rmtree(doomed / "logs")
-        if not (volume / job / "logs").exists():
-            store.link_newest_run(paths)
-        with suppress(OSError):
-            paths.folder.parent.rmdir()
-        with suppress(FileNotFoundError):
-            shutil.rmtree(doomed)
+        if is_job_name(job) and is_run_id(run):
+            try:
+                _finish_removal(doomed, RunPaths(volume, job, run))
+            except OSError as error:
+                why = error.strerror or error
+                warnings.append(f"{doomed} still takes room ({why}). The next prune tries again.")
+    return warnings
+
+
+def _finish_removal(doomed: Path, paths: RunPaths) -> None:
+    # The logs go first, to make room for the link. The folder goes last, as the sign of work to do.
+    shutil.rmtree(doomed / "logs", ignore_errors=True)
+    if not paths.folder.with_name("logs").exists():
+        store.link_newest_run(paths)
+    with suppress(OSError):
+        paths.folder.parent.rmdir()
+    with suppress(FileNotFoundError):
+        shutil.rmtree(doomed)
 
 
 def _append_record(volume: Path, record: Removed) -> None:

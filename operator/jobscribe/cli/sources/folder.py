@@ -66,15 +66,17 @@ class Folder:
 
     def prune(self, rule: Rule, *, dry_run: bool) -> Report:
         selection = Selection(self.path, rule, served=False)
+        stuck = []
         if not dry_run:
             if is_locked(self.path / LOCK_FILE):
                 raise UserError(
                     f"An archive pod is writing to {self.path}, and must be the one to remove its runs.",
                     fix="Leave out --dir.",
                 )
-            finish_removals(self.path)
+            stuck = finish_removals(self.path)
         while victim := selection.next_victim():
             if not dry_run:
-                remove_run(*victim)
+                stuck = remove_run(*victim)
             selection.note_removed(victim[1])
+        selection.warnings += stuck
         return selection.report()

@@ -39,7 +39,11 @@ class Search:
                 f"--grep {pattern!r} is not a regular expression: {error}.",
                 fix="Put a backslash before a character such as ( or [ to search for it as it is.",
             ) from None
-        self._words = [_encode(word) for word in _required_words(pattern)]
+        self._any_case = pattern.startswith("(?i)")
+        words = [_encode(word) for word in _required_words(pattern.removeprefix("(?i)"))]
+        if self._any_case:
+            words = [word.lower() for word in words] if pattern.isascii() else []
+        self._words = words
 
     def select(self, lines: bytes) -> bytes:
         """The lines that match. The last one of `lines` ends with a newline too."""
@@ -65,7 +69,10 @@ class Search:
         return False
 
     def _candidates(self, lines: bytes) -> bytes:
-        spans = spans_with(self._words, lines, _MOST_CANDIDATES) if self._words else None
+        # Outside ASCII a letter has more cases than bytes.lower knows: the Kelvin sign is a k.
+        if not self._words or (self._any_case and not lines.isascii()):
+            return lines
+        spans = spans_with(self._words, lines.lower() if self._any_case else lines, _MOST_CANDIDATES)
         return lines if spans is None else b"".join([lines[start:end] for start, end in spans])
 
 
