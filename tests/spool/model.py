@@ -39,7 +39,7 @@ FAULTS = {
 class _Attempt:
     spooler: Spooler
     folder: Folder
-    # Where a stream stood while the program paused or ended: a line may be left unfinished there.
+    # Where a stream stood while the program paused.
     paused_at: set[tuple[Stream, int]] = field(default_factory=set)
     dropped: set[tuple[str, int]] = field(default_factory=set)
     acknowledged: tuple[int, int] = (0, 0)
@@ -168,7 +168,6 @@ class World:
 
     def _seal(self) -> None:
         lengths = self._attempts[-1].spooler.lengths
-        self._attempts[-1].paused_at |= set(zip(Stream, lengths, strict=True))
         sealed = False
         while not sealed:
             with self._on_volume():
@@ -262,12 +261,14 @@ class World:
             assert stored == attempt.spooler.printed(entry.stream)[span.start : span.stop], "the wrong bytes"
 
     def _may_break(self, entry: index.Entry) -> bool:
+        """Only a line that is longer than a file, was left unfinished, or has a gap in it."""
         attempt, at = self._attempts[entry.attempt], entry.stream_end
         printed = attempt.spooler.printed(entry.stream)
-        start, end = printed.rfind(b"\n", 0, at) + 1, printed.find(b"\n", at) + 1 or len(printed)
+        start, end = printed.rfind(b"\n", 0, at) + 1, printed.find(b"\n", at) + 1 or len(printed) + 1
         return (
             start == at
             or end - start > self._file_size
-            or (entry.stream, at) in attempt.paused_at
+            or any((entry.stream, offset) in attempt.paused_at for offset in range(start + 1, end))
+            or end > len(printed)
             or any((entry.stream.label, offset) in attempt.dropped for offset in range(start, end))
         )

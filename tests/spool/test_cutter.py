@@ -60,6 +60,22 @@ def test_whether_a_line_waits_for_its_end(
     assert texts(cutter_of(folder), spooler.lengths) == expected
 
 
+def test_unfinished_lines_go_out_in_order_of_arrival(spooler: Spooler, folder: Folder) -> None:
+    spooler.write(ERR, b"first", SECOND)
+    spooler.write(OUT, b"second", SECOND + 1)
+    spooler.write(OUT, b"\n", 3 * SECOND)
+
+    assert texts(cutter_of(folder), spooler.lengths) == [b"first", b"second", b"\n"]
+
+
+def test_dropped_marks_do_not_make_a_line_seem_unfinished(spooler: Spooler, folder: Folder) -> None:
+    for text, seconds in [(b"a\n", 1), (b"b\n", 1), (b"c\n", 5), (b"ha", 5), (b"lf\n", 5)]:
+        spooler.write(OUT, text, seconds * SECOND)
+    spooler.segment("marks", 64).unlink()
+
+    assert texts(cutter_of(folder), spooler.lengths) == [b"a\n", b"b\nc\n", b"half\n"]
+
+
 def test_an_old_unfinished_line_goes_out_unless_its_rest_is_in_the_pipe(
     spooler: Spooler, folder: Folder, monkeypatch: pytest.MonkeyPatch
 ) -> None:

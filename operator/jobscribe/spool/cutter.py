@@ -84,13 +84,13 @@ class Cutter:
                 return
             self._time_ns = mark.time_ns
             self._marks_read += _MARK.size
-            for cursor in self._cursors:
+            for cursor in self._oldest_first():
                 if mark.flags & _AFTER_STALL:
                     cursor.held_since_ns = mark.time_ns
                 elif cursor.held > cursor.sent and _expired(cursor, mark.time_ns):
                     yield from self._release(cursor, cursor.held, cursor.held_since_ns)
         yield from self._take(lengths, self._time_ns or now_ns)
-        for cursor in sorted(self._cursors, key=lambda cursor: cursor.held_since_ns):
+        for cursor in self._oldest_first():
             coming = (
                 in_pipe[cursor.stream] and time.monotonic() - cursor.held_since_monotonic < _STUCK_SECONDS
             )
@@ -110,6 +110,9 @@ class Cutter:
                 break
             self._marks.free_before(start)
 
+    def _oldest_first(self) -> list[_Cursor]:
+        return sorted(self._cursors, key=lambda cursor: cursor.held_since_ns)
+
     def _refresh(self) -> list[int]:
         # Lengths first: a mark precedes its bytes, so the marks read afterwards cover them all.
         names = self._folder.names()
@@ -124,6 +127,8 @@ class Cutter:
             data = self._marks.read(self._marks_read, size)
             if len(data) < _MARK.size:
                 self._marks_read = self._marks.hole_end(self._marks_read, end)
+                # The last mark's time would make the lines that follow seem long unfinished.
+                self._time_ns = 0
             for fields in _MARK.iter_unpack(data[: len(data) - len(data) % _MARK.size]):
                 # A time that the archive would refuse must not keep the bytes from it.
                 yield _Mark(min(fields[0], _LATEST_NS), *fields[1:])
