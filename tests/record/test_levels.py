@@ -431,3 +431,14 @@ def test_a_known_layout_is_not_read_again(monkeypatch):
     kept = sieve.feed_lines(b"".join(layout % (59, b"that") for layout in layouts))
 
     assert kept == [b"12:00:59 INFO app.web: get that"]
+
+
+@pytest.mark.parametrize("floor", ["info", "warn", "off"])
+def test_a_block_is_passed_whole_only_if_it_hides_nothing(floor):
+    header = b"Jan 02, 2026 3:04:05 PM app.Db open"
+    for line in [*(start.encode() for start in STARTS), b"FINE: a", b"DE\x1b[0mBUG: a"]:
+        for lines in ([line, b"plain"], [b"plain", header, line]):
+            sieve = LevelFilter({}, floor)
+            blocks = [b"".join(one + b"\n" for one in part) for part in (lines[:2], lines[2:])]
+            kept = [one for block in blocks for one in sieve.feed_lines(block)] + sieve.flush()
+            assert kept == shown(lines, {}, floor)

@@ -14,6 +14,7 @@ from jobscribe.record.levels_formats import (
     jul_header,
     logger_in_start,
     may_follow_jul_header,
+    may_have_level_below,
     read_record,
 )
 from jobscribe.record.levels_memo import Memo, Ruling, shapes_of
@@ -78,6 +79,7 @@ class LevelFilter(Generic[T]):
         self._packages = {_segments(name.encode()): max(level, least) for name, level in given.items()}
         self.shows_everything = least == 0 and (floor is not None or not any((self._root, *given.values())))
         self._threshold = lru_cache(maxsize=1024)(self._find_threshold)
+        self._highest = max([self._root, *self._packages.values()])
         self._memo = Memo(self._rule_on_start)
         self._after = _After.SHOWN
         self._header_logger = b""
@@ -121,6 +123,10 @@ class LevelFilter(Generic[T]):
     def feed_lines(self: "LevelFilter[bytes]", block: bytes) -> list[bytes]:
         """As `feed` for each of some whole lines. A token is the line without its newline."""
         shown: list[bytes] = []
+        if block and self._after is _After.SHOWN and not may_have_level_below(self._highest, block):
+            # Only the last line can have to wait for another.
+            *shown, last, _ = block.split(b"\n")
+            return shown + self.feed(last, last)
         at_rest = (_After.SHOWN, _After.HIDDEN_RECORD)
         after_shown, after_hidden = at_rest
         recalled = self._memo.recall(shapes_of(block)[:-1])

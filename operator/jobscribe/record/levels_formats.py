@@ -94,6 +94,7 @@ _JUL_HEADER = _compile(
     \ (%NAME)(?:\ [\w$<>]++)?\s*$"""
 )
 _JUL_SECOND_LINE = re.compile(rb"(?:FINEST|FINER|FINE|CONFIG|INFO|WARNING|SEVERE): ")
+_GLOG_START = re.compile(rb"\n[IWEF]\d{4}")
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 
@@ -106,6 +107,15 @@ class Record(NamedTuple):
 def head_of(line: bytes) -> bytes:
     head = line[:HEAD]
     return _COLOUR.sub(b"", head) if b"\x1b" in head else head
+
+
+def may_have_level_below(threshold: int, lines: bytes) -> bool:
+    """A cheap look at many lines. It may say yes in vain."""
+    # A colour may cut into a level's name.
+    if b"\x1b" in lines or (threshold > LEVELS["INFO"] and _GLOG_START.search(b"\n" + lines)):
+        return True
+    lowered = lines.lower()
+    return any(name.lower() in lowered for name, level in _PRINTED.items() if level < threshold)
 
 
 def jul_header(head: bytes) -> bytes | None:
