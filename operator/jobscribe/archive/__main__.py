@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -105,4 +106,7 @@ if __name__ == "__main__":
     # Each sender takes a socket and a file.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 4 * MAX_SENDERS), most_files))
+    # Every sender holds futures and entries for seconds, which the default thresholds scan again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
     asyncio.run(main(_parse_arguments()))

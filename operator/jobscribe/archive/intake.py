@@ -27,6 +27,8 @@ from jobscribe.wire.handshake import Request
 # For each worker. backoffLimit does not count interruptions, so nothing else would bound the ledger.
 MAX_ATTEMPTS = 10_000
 _ENDING = TypeAdapter(Ending)
+# Keeps the disk busy during a burst. Otherwise it rests between commits, and each rotation waits for it.
+_SYNC_AFTER_BYTES = 8 << 20
 
 _T = TypeVar("_T")
 
@@ -35,6 +37,7 @@ class Intake:
     def __init__(self, channel: Channel, run: OpenRun, request: Request, pace: Pace) -> None:
         self._channel, self._run, self.request, self._pace = channel, run, request, pace
         self.leaving = False
+        self._unsynced = 0
         self._uncommitted = asyncio.Event()
         self._urgent = asyncio.Event()
         self._finished = asyncio.Event()
@@ -136,7 +139,8 @@ class Intake:
         if lost := sum(block.length for block in blocks if block.lost):
             metrics.DROPPED.inc(lost)
         self._uncommitted.set()
-        if urgent:
+        self._unsynced += len(frame)
+        if urgent or self._unsynced > _SYNC_AFTER_BYTES:
             self._urgent.set()
 
     async def _keep_committing(self, writer: LogWriter, number: int, stopping: asyncio.Event) -> None:
@@ -146,6 +150,7 @@ class Intake:
                 await self._uncommitted.wait()
                 self._uncommitted.clear()
                 self._urgent.clear()
+                self._unsynced = 0
                 last = stopping.is_set()
                 await self._commit(writer, number)
                 if last:

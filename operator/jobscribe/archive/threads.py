@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from aiofiles.base import wrap
 
@@ -15,8 +15,14 @@ _SYNCS = ThreadPoolExecutor(48, "sync")
 _ROTATIONS = ThreadPoolExecutor(48, "rotate")
 
 
+# Wrapped once: wrapping builds a new function each time.
+@wrap
+def _in_thread(work: Callable[[], _T]) -> _T:
+    return work()
+
+
 async def writing(work: Callable[[], _T]) -> _T:
-    return await wrap(work)(executor=_WRITES)
+    return cast(_T, await _in_thread(work, executor=_WRITES))
 
 
 async def rotating(work: Callable[[], _T]) -> _T:
@@ -24,4 +30,4 @@ async def rotating(work: Callable[[], _T]) -> _T:
 
 
 async def syncing(work: Callable[[], _T]) -> _T:
-    return await wrap(work)(executor=_SYNCS)
+    return cast(_T, await _in_thread(work, executor=_SYNCS))

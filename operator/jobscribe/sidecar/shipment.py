@@ -145,6 +145,8 @@ class Shipment:
                     await channel.send_frame(Kind.DATA, data.encode(batch, urgent=urgent))
                 metrics.SHIPPED.inc(sum(len(payload) for _, payload in batch))
                 metrics.DROPPED.inc(sum(block.length for block, _ in batch if block.lost))
+                # Or it would stay in memory beside the next one.
+                batch.clear()
                 # A socket that always has room would never let the acknowledgements or the probes run.
                 await asyncio.sleep(0)
             if cutter.sent == sent:
