@@ -15,7 +15,7 @@
 
 #include "tap.h"
 
-enum { PIPE_SIZE = 1 << 20, EXIT_RECORD_SIZE = 512 };
+enum { EXIT_RECORD_SIZE = 512 };
 
 static int make_pipe(int folder, const char *name, int access) {
     if (mkfifoat(folder, name, 0666) < 0) die("cannot make the pipe %s in the spool", name);
@@ -52,8 +52,6 @@ struct start begin_start(const struct options *options) {
     start.pipes[STDERR] = make_pipe(start.folder, "stderr", O_RDONLY);
     start.wake = make_pipe(start.folder, "wake", O_RDWR);
     start.reply = make_pipe(start.folder, "reply", O_RDWR);
-    // Large pipes let the tap move more for each call. The default size works too.
-    for (int stream = 0; stream < STREAM_COUNT; stream++) fcntl(start.pipes[stream], F_SETPIPE_SZ, PIPE_SIZE);
     reserve_exit_record(start.folder);
     // The sidecar sees the folder only when it is complete.
     if (renameat(spool, draft, spool, draft + 1) < 0) die("cannot rename %s in the spool", draft);

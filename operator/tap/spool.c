@@ -15,7 +15,8 @@
 
 #include "tap.h"
 
-enum { SEGMENTS_IN_SPOOL = 16, MIN_SEGMENT = 4096, MAX_SEGMENT = 16 << 20, MARK_BURST = 200 };
+enum { SEGMENTS_IN_SPOOL = 16, MIN_SEGMENT = 4096, MAX_SEGMENT = 16 << 20, MARK_BURST = 100 };
+enum { BUSY_PIPE = 32 << 10, LARGE_PIPE = 1 << 20 };
 enum { AFTER_STALL = 1 };
 // Each mark becomes an index entry. A quiet program gets exact times, and a busy one a small index.
 #define MARK_REFILL (100 * MILLISECOND)
@@ -199,10 +200,19 @@ static void skip_bytes(int stream, size_t waiting) {
     if (read(start->pipes[stream], buffer, count) < 0 && errno != EAGAIN) die("cannot read a pipe");
 }
 
+// A large pipe lets the tap move more for each call. Only a busy stream gets one, since a uid's pipes share
+// 64 MiB on a node, and past that the kernel makes all its new ones tiny.
+static void enlarge_pipe(int stream) {
+    static bool tried[STREAM_COUNT];
+    if (!tried[stream]) fcntl(start->pipes[stream], F_SETPIPE_SZ, LARGE_PIPE);
+    tried[stream] = true;
+}
+
 // `past_limit` is for the last bytes: the program has gone, so there is nothing to hold back.
 enum drain spool_drain(int stream, bool past_limit) {
     int waiting = 0;
     if (ioctl(start->pipes[stream], FIONREAD, &waiting) < 0 || waiting <= 0) return DRAIN_EMPTY;
+    if (waiting >= BUSY_PIPE) enlarge_pipe(stream);
     if (used >= limit) count_freed_segments();
     if (used >= limit && !past_limit) {
         if (!stall_is_over()) return DRAIN_FULL;

@@ -2,6 +2,7 @@
 
 from jobscribe.api import names
 from tests.e2e.faults.load import check_log, counting, finish_whole, wait_writes, whole_log, written
+from tests.e2e.harness.kubectl import eventually
 
 ARCHIVE = names.archive_pod_name(names.DEFAULT_CLAIM)
 
@@ -24,7 +25,8 @@ def test_program_and_tap_are_killed_together_with_lines_still_in_the_pipes(names
     job = namespace.submit(manifest)
     wait_writes(job)
     nodes.signal(namespace.kubectl, "count-0-0", "worker", "STOP")
-    wait_writes(job, 20)
+    counts = []
+    eventually(lambda: counts.append(written(job)) or counts[-2:] == [counts[-1]] * 2, "the pipe to fill")
 
     nodes.kill(namespace.kubectl, "count-0-0", "worker")
 
