@@ -1,6 +1,7 @@
 """The read server in a process of its own, read with the CLI's client."""
 
 import http.client
+import io
 import json
 import os
 import socket
@@ -12,12 +13,14 @@ from pathlib import Path
 
 import pytest
 
+from jobscribe.archive import reads_child
 from jobscribe.archive.reads import MAX_STREAMS
 from jobscribe.cli.saving import save_run
 from jobscribe.cli.sources.base import Run
 from jobscribe.cli.sources.remote import RemoteVolume
 from jobscribe.errors import UserError
 from jobscribe.record.pruning import Rule
+from jobscribe.record.reading import frames
 from jobscribe.record.reading.events import Idle, Query
 from tests.record.volumes import ERR, TestRun, at, files_of, joined, notices, numbered
 from tests.waiting import wait_for
@@ -211,3 +214,28 @@ def test_pruning_goes_through_the_server(server: Server) -> None:
     report = server.client.prune(Rule(job="pruned", max_age_seconds=0), dry_run=False)
     assert [entry.run for entry in report.removed] == [run.info.run]
     assert server.client.catalog("pruned").removed == report.removed
+
+
+def test_a_jobs_own_levels_apply_in_the_archive(server: Server) -> None:
+    run = TestRun(server.volume, "levelled", levels={"root": "INFO"})
+    run.write(0, b"DEBUG:app:hidden\nERROR:app:shown\nplain\n")
+    run.close()
+
+    assert joined(server.client.logs(run.info, Query(follow=True))) == b"ERROR:app:shown\nplain\n"
+
+
+def test_a_readers_own_fault_is_not_taken_for_a_broken_connection(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def faulty(*_: object) -> Iterator[Idle]:
+        yield Idle()
+        raise KeyError("slip")
+
+    monkeypatch.setattr(reads_child, "_records", faulty)
+    answer = io.BytesIO()
+    route = {"name": "logs", "job": "train", "run": "20250301-120000-abc123"}
+    reads_child._answer(tmp_path, route, b"{}", answer)
+    answer.seek(1)
+
+    with pytest.raises(UserError, match="a fault of its own: KeyError"):
+        list(frames.decode(answer.read))

@@ -114,6 +114,11 @@ def _answer(volume: Path, route: dict[str, str], body: bytes, out: BinaryIO) -> 
     except MemoryError:
         cause = "This query needs more memory than the archive pod gives a reader."
         out.write(frames.encode(Failure(cause=cause, fix="Simplify it, or run it on a saved copy.")))
+    except Exception as error:
+        # A follower would take silence for a broken connection, and meet the same fault again and again.
+        traceback.print_exc()
+        cause = f"The archive pod's reader met a fault of its own: {type(error).__name__}: {error}"
+        out.write(frames.encode(Failure(cause=cause, fix="Please report it, with that pod's log.")))
 
 
 def _records(name: str, paths: RunPaths, body: bytes) -> Iterator[Framed]:
