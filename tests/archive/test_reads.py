@@ -153,13 +153,15 @@ def test_a_follower_and_a_copy_outlive_the_server(server: Server, tmp_path: Path
 
 def test_an_endless_search_holds_nobody_up_and_ends_with_its_connection(server: Server) -> None:
     run = TestRun(server.volume, "endless")
-    run.write(0, b"a" * 100 + b"\n")
+    # Without a b the search would pass the line over.
+    line = b"b" + b"a" * 100 + b"\n"
+    run.write(0, line)
     run.close()
     wait_for(lambda: not server.readers(), "earlier readers to end")
 
     with closing(server.post(run, {"query": {"grep": "(a+)+b"}})):
         [reader] = wait_for(server.readers, "the search to start")
-        assert joined(server.client.logs(run.info, Query(grep="a+$"))) == b"a" * 100 + b"\n"
+        assert joined(server.client.logs(run.info, Query(grep="a+$"))) == line
         assert state(reader)[0] == "R"
     wait_for(lambda: not state(reader), "the search to end")
 
