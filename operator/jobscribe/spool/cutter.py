@@ -22,8 +22,6 @@ _MARK = struct.Struct("<QQQII")
 _MARKS_IN_A_READ = 2048
 _AFTER_STALL = 1
 _LATEST_NS = 2**62 - 1
-# The sidecar's peak memory is the frame being sent, and the next read.
-_READ = MAX_BLOCK // 4
 
 
 class _Mark(NamedTuple):
@@ -139,7 +137,8 @@ class Cutter:
         for cursor, bound in zip(self._cursors, bounds, strict=True):
             while max(cursor.sent, cursor.held) < bound:
                 if cursor.held <= cursor.sent:
-                    data = cursor.series.read(cursor.sent, min(bound - cursor.sent, _READ))
+                    # Less than a frame: the sidecar's peak memory is the frame being sent, and this.
+                    data = cursor.series.read(cursor.sent, min(bound - cursor.sent, MAX_BLOCK // 4))
                     if whole := data.rfind(b"\n") + 1:
                         yield _next_block(cursor, whole, time_ns), memoryview(data)[:whole]
                     cursor.held = cursor.sent + len(data) - whole
