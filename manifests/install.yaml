@@ -861,6 +861,30 @@ spec:
               failures:
                 description: Failed attempts so far. Interrupted ones do not count.
                 type: integer
+              hold:
+                description: What holds the job, or held it when its verdict was fixed.
+                properties:
+                  cause:
+                    description: The rule that fitted, in one word.
+                    type: string
+                  evidence:
+                    description: What Kubernetes said.
+                    items:
+                      type: string
+                    type: array
+                  fix:
+                    description: What to do about it.
+                    type: string
+                  message:
+                    description: What is wrong, in a sentence.
+                    type: string
+                  reason:
+                    description: As in the `Held` condition.
+                    type: string
+                  subject:
+                    description: What is to blame, if other jobs may suffer from it too.
+                    type: string
+                type: object
               observedGeneration:
                 description: The `metadata.generation` that this status describes.
                 type: integer
@@ -1043,12 +1067,15 @@ rules:
   - create
   - patch
   - list
+  - watch
 - apiGroups:
   - ''
   resources:
   - nodes
   verbs:
   - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1193,6 +1220,7 @@ spec:
               "imagePullPolicy": "IfNotPresent",
               "imagePullSecrets": [],
               "log": {
+                "decisions": "all",
                 "format": "text",
                 "level": "info"
               },

@@ -61,6 +61,8 @@ nodeLostTimeout: 1m
 log:
   level: info
   format: text
+  # Which of the operator's decisions go to its log and to the runs' journals: all, actions or warnings.
+  decisions: all
 
 operator:
   resources:

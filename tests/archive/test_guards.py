@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import json
 import os
 import socket
 import threading
@@ -159,7 +160,9 @@ def test_a_bad_name_writes_nothing_even_with_a_token_for_it(archive: Archive, fi
     peer.hello(scope, token_for(KEY, scope), request=request)
     assert peer.receive()[0] in (Kind.ERROR, Kind.REFUSED)
     after = archive.everything()
-    # A run that is loaded gets its summary.
+    # A run that is loaded gets its summary, and a journal that says only that it is there.
+    journal = b"".join(after.pop(path) for path in list(after) if path.name == "journal.jsonl")
+    assert [json.loads(line)["kind"] for line in journal.splitlines()] in ([], ["submitted", "counts"])
     assert {path: after[path] for path in after if path.name != "summary.txt"} == before
 
 
@@ -174,6 +177,7 @@ def test_a_pods_names_never_become_paths(archive: Archive) -> None:
     assert {os.path.relpath(path, folder) for path in archive.everything().keys() - before.keys()} == {
         "index/worker-0",
         "index/worker-0/0.idx",
+        "journal.jsonl",
         "logs/worker-0.log.0",
         "summary.txt",
     }

@@ -76,9 +76,14 @@ def test_single_namespace_mode_needs_only_a_role(
     try:
         confined.install("--kube-as-user=ada", singleNamespace=True)
         job = namespace.submit(jobs.shell("confined", "echo inside"))
+        huge = jobs.shell("huge", "true")
+        pod_spec(huge)["containers"][0]["resources"] = {"requests": {"memory": "900Ti"}}
+        held = namespace.submit(huge).wait_held("Unschedulable")
         job.wait_complete()
 
         assert job.log(0) == b"inside\n"
+        assert b'"kind":"pulled"' in job.record("journal.jsonl")
+        assert "no node that it may use has that much even when empty" in held["message"]
         assert (
             namespace.kubectl.items("clusterroles,clusterrolebindings", "app.kubernetes.io/name=jobscribe")
             == []

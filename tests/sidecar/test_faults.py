@@ -70,7 +70,7 @@ def test_when_tap_and_sidecar_die_together_the_record_says_that_the_end_may_be_m
     pod.sidecar.start()
 
     assert (run.sealed().outcome, run.sealed().tail_uncertain) == (Outcome.INTERRUPTED, True)
-    assert "may be missing" in run.paths.summary.read_text()
+    wait_for(lambda: "may be missing" in run.paths.summary.read_text(), "the summary, which is written next")
 
 
 def test_a_volume_that_fills_and_recovers(tmp_path: Path) -> None:

@@ -867,6 +867,30 @@ spec:
               failures:
                 description: Failed attempts so far. Interrupted ones do not count.
                 type: integer
+              hold:
+                description: What holds the job, or held it when its verdict was fixed.
+                type: object
+                properties:
+                  reason:
+                    description: As in the `Held` condition.
+                    type: string
+                  cause:
+                    description: The rule that fitted, in one word.
+                    type: string
+                  subject:
+                    description: What is to blame, if other jobs may suffer from it too.
+                    type: string
+                  message:
+                    description: What is wrong, in a sentence.
+                    type: string
+                  fix:
+                    description: What to do about it.
+                    type: string
+                  evidence:
+                    description: What Kubernetes said.
+                    type: array
+                    items:
+                      type: string
               verdict:
                 description: How the job ends. It is fixed before the pods are removed, and so before `Complete`
                   or `Failed`.

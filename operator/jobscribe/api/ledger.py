@@ -4,7 +4,7 @@ It does no I/O and reads no clock. The archive stores `info` and `take_changes()
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -35,6 +35,8 @@ class Refusal:
 class Ledger:
     def __init__(self, info: RunInfo, attempts: Iterable[Attempt] = ()) -> None:
         self.info = info
+        # Given a worker and its pod's UID, the fields of a new attempt that say what runs.
+        self.describe: Callable[[int, str], dict[str, Any]] = lambda worker, pod_uid: {}
         self._history: dict[int, list[Attempt]] = {worker: [] for worker in info.plan.members}
         self._changes: dict[tuple[int, int], Attempt] = {}
         self._disruptions: dict[str, str] = {}
@@ -50,6 +52,20 @@ class Ledger:
 
     def attempt(self, worker: int, number: int) -> Attempt:
         return next(attempt for attempt in reversed(self._history[worker]) if attempt.attempt == number)
+
+    def attempts_in_pod(self, worker: int, pod_uid: str) -> list[Attempt]:
+        return [attempt for attempt in self._history[worker] if attempt.pod_uid == pod_uid]
+
+    def next_number(self, worker: int) -> int:
+        if self.info.plan.restart_together:
+            return self.info.round.number
+        attempts = self._history[worker]
+        return attempts[-1].attempt + 1 if attempts else 0
+
+    def counts(self) -> Counts:
+        info, total = self.info, self.info.plan.worker_count
+        states = Counter(verdict.worker_state(self._history[worker], info) for worker in range(total))
+        return Counts(total=total, **states)
 
     def awaited(self) -> list[Attempt]:
         return [
@@ -111,11 +127,21 @@ class Ledger:
         }
         self._update(self.attempt(worker, number), **sizes)
 
+    def note_image(self, attempt: Attempt, image_id: str) -> None:
+        self._update(attempt, image_id=image_id)
+
+    def restate(self, message: str) -> None:
+        """The verdict's result and reason are fixed. Its words may improve as more becomes known."""
+        if self.info.verdict:
+            self._change(verdict=self.info.verdict.model_copy(update={"message": message}))
+
     def steer(self, steering: Steering, now: datetime) -> None:
         if steering.verdict:
             self._decide(steering.verdict)
         if steering.suspended not in (None, self.info.suspended) and not self.info.verdict:
             self._change(suspended=steering.suspended, resumed=None if steering.suspended else now)
+        if (steering.hold or steering.released) and not self.info.verdict:
+            self._change(hold=steering.hold)
         self._disruptions |= steering.disrupted_pods
         gone = set(steering.gone_pods)
         for attempt in list(self.attempts()):
@@ -136,17 +162,17 @@ class Ledger:
 
     def view(self) -> RunView:
         info = self.info
-        states = Counter(self._state(self._history[worker]) for worker in range(info.plan.worker_count))
         failures = len(verdict.failures_of(list(self.attempts())))
         return RunView(
             info=info,
-            counts=Counts(total=info.plan.worker_count, **states),
+            counts=self.counts(),
             failures=info.round.earlier_failures if info.plan.restart_together else failures,
             anyone_started=any(self._history.values()),
             unstarted=[
                 worker for worker, attempts in self._history.items() if not self._has_started(attempts)
             ],
             awaited_pods={attempt.pod_uid: attempt.pod for attempt in self.awaited()},
+            awaited_attempts={attempt.pod_uid: attempt.attempt for attempt in self.awaited()},
             round_broken=self._round_broken(),
             shortfall=first_few(shortfall_sentences(self.attempts())),
             closing_time=self._closing_time(no_pods=True) if info.verdict else None,
@@ -166,15 +192,15 @@ class Ledger:
 
     def _start(self, request: Request, now: datetime) -> Attempt:
         attempts = self._history[request.worker]
-        following = attempts[-1].attempt + 1 if attempts else 0
         attempt = Attempt(
             worker=request.worker,
-            attempt=self.info.round.number if self.info.plan.restart_together else following,
+            attempt=self.next_number(request.worker),
             pod=request.pod,
             pod_uid=request.pod_uid,
             node=request.node,
             start_id=request.start_id,
             started=now,
+            **self.describe(request.worker, request.pod_uid),
         )
         attempts.append(attempt)
         self._changes[attempt.key] = attempt
@@ -257,15 +283,6 @@ class Ledger:
         if not attempts or not self.info.resumed:
             return bool(attempts)
         return attempts[-1].started >= self.info.resumed or attempts[-1].outcome in (None, Outcome.SUCCEEDED)
-
-    def _state(self, attempts: list[Attempt]) -> str:
-        if attempts and attempts[-1].outcome is None:
-            return "running"
-        if verdict.has_succeeded(attempts, self.info):
-            return "succeeded"
-        if not self.info.verdict:
-            return "waiting"
-        return "failed" if attempts and attempts[-1].outcome is Outcome.FAILED else "stopped"
 
     def _change(self, **fields: Any) -> None:
         self.info = self.info.model_copy(update=fields)

@@ -35,6 +35,21 @@ class Verdict(Section):
     """When the verdict was fixed."""
 
 
+class Hold(Section):
+    reason: str | None = None
+    """As in the `Held` condition."""
+    cause: str | None = None
+    """The rule that fitted, in one word."""
+    subject: str | None = None
+    """What is to blame, if other jobs may suffer from it too."""
+    message: str | None = None
+    """What is wrong, in a sentence."""
+    fix: str | None = None
+    """What to do about it."""
+    evidence: list[str] | None = None
+    """What Kubernetes said."""
+
+
 class Condition(Section):
     type: str = Field(max_length=316)
     """Complete, Failed, Held or LogsFlowing."""
@@ -71,6 +86,8 @@ class Status(Section):
     """The number of workers in each state."""
     failures: int | None = None
     """Failed attempts so far. Interrupted ones do not count."""
+    hold: Hold | None = None
+    """What holds the job, or held it when its verdict was fixed."""
     verdict: Verdict | None = None
     """How the job ends. It is fixed before the pods are removed, and so before `Complete` or `Failed`."""
     conditions: list[Condition] | None = Field(

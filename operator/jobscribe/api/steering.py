@@ -1,6 +1,7 @@
 """What the operator, or the local runner, tells a run's ledger, and what it sees in return."""
 
-from jobscribe.record.model import Manifest, Record, RunInfo, Time, Verdict
+from jobscribe.record.journal import Entry
+from jobscribe.record.model import Hold, Manifest, Record, RunInfo, Time, Verdict
 
 
 class Kill(Record):
@@ -32,6 +33,10 @@ class Steering(Record):
     no_pods: bool = False
     # Close a run that has a verdict without waiting for what is missing.
     close_now: bool = False
+    # What holds the run. With neither of these, that stays as it is.
+    hold: Hold | None = None
+    released: bool = False
+    journal: list[Entry] = []
 
 
 class Counts(Record):
@@ -52,6 +57,8 @@ class RunView(Record):
     unstarted: list[int]
     # UID to name, for the pods whose attempts are still awaited.
     awaited_pods: dict[str, str]
+    # For the same pods, the attempt's number.
+    awaited_attempts: dict[str, int] = {}
     round_broken: bool
     # What is missing from the logs, in a sentence or two.
     shortfall: str

@@ -16,6 +16,16 @@ def has_succeeded(attempts: Sequence[Attempt], info: RunInfo) -> bool:
     return not info.plan.restart_together or attempts[-1].attempt == info.round.number
 
 
+def worker_state(attempts: Sequence[Attempt], info: RunInfo) -> str:
+    if attempts and attempts[-1].outcome is None:
+        return "running"
+    if has_succeeded(attempts, info):
+        return "succeeded"
+    if not info.verdict:
+        return "waiting"
+    return "failed" if attempts and attempts[-1].outcome is Outcome.FAILED else "stopped"
+
+
 def failures_of(attempts: Sequence[Attempt]) -> list[Attempt]:
     return [attempt for attempt in attempts if attempt.outcome is Outcome.FAILED]
 

@@ -38,7 +38,9 @@ async def serving_reads(volume: Path, port: int, retention: Retention) -> AsyncI
     children = _Children(volume)
     server = _Server(children, retention)
     app = web.Application(middlewares=[_guard], client_max_size=_MAX_REQUEST)
-    app.router.add_get(routes.RUNS, server.runs, allow_head=False)
+    app.router.add_get(routes.RUNS, server.listing, allow_head=False, name="runs")
+    app.router.add_get(routes.SPACE, server.listing, allow_head=False, name="space")
+    app.router.add_post(routes.DOSSIERS, server.listing, name="dossiers")
     app.router.add_post(routes.LOGS, server.stream, name="logs")
     app.router.add_post(routes.COPY, server.stream, name="copy")
     app.router.add_post(routes.PRUNE, server.prune)
@@ -120,8 +122,8 @@ class _Server:
         self._streams = asyncio.Semaphore(MAX_STREAMS)
         self._listings = asyncio.Semaphore(_MAX_LISTINGS)
 
-    async def runs(self, request: web.Request) -> web.StreamResponse:
-        route = {"name": "runs", "job": request.query.get("job")}
+    async def listing(self, request: web.Request) -> web.StreamResponse:
+        route = {"name": request.match_info.route.name, "job": request.query.get("job")}
         return await self._relay(request, route, self._listings, "application/json")
 
     async def stream(self, request: web.Request) -> web.StreamResponse:

@@ -24,13 +24,15 @@ from pydantic import ValidationError
 from jobscribe.errors import UserError
 from jobscribe.record import levels  # noqa: F401  Loaded before the fork, so that all readers share it.
 from jobscribe.record.layout import RunPaths
+from jobscribe.record.model import Record
 from jobscribe.record.reading import frames
 from jobscribe.record.reading.catalog import read_catalog
 from jobscribe.record.reading.copying import send_run
+from jobscribe.record.reading.dossier import read_dossiers, read_space
 from jobscribe.record.reading.events import Idle
 from jobscribe.record.reading.frames import Failure, Framed
 from jobscribe.record.reading.reader import read_logs
-from jobscribe.record.reading.routes import CopyRequest, LogsRequest, unknown_request
+from jobscribe.record.reading.routes import CopyRequest, DossiersRequest, LogsRequest, unknown_request
 
 _BUFFER = 1 << 16
 _HEARTBEAT = 5.0
@@ -89,8 +91,8 @@ def _limit_memory() -> None:
 def _answer(volume: Path, route: dict[str, str], body: bytes, out: BinaryIO) -> None:
     """One byte says whether the request was good. The body of the HTTP response follows."""
     try:
-        if route["name"] == "runs":
-            out.write(b"+" + read_catalog(volume, route.get("job")).model_dump_json().encode())
+        if "run" not in route:
+            out.write(b"+" + _listing(volume, route, body).model_dump_json().encode())
             return
         records = _records(route["name"], RunPaths(volume, route["job"], route["run"]), body)
     except (UserError, OSError, ValidationError) as error:
@@ -119,6 +121,17 @@ def _answer(volume: Path, route: dict[str, str], body: bytes, out: BinaryIO) -> 
         traceback.print_exc()
         cause = f"The archive pod's reader met a fault of its own: {type(error).__name__}: {error}"
         out.write(frames.encode(Failure(cause=cause, fix="Please report it, with that pod's log.")))
+
+
+def _listing(volume: Path, route: dict[str, str], body: bytes) -> Record:
+    if route["name"] == "space":
+        return read_space(volume)
+    if route["name"] == "dossiers":
+        asked = DossiersRequest.model_validate_json(body)
+        return read_dossiers(
+            (RunPaths(volume, *run) for run in asked.runs), evidence=asked.evidence, served=True
+        )
+    return read_catalog(volume, route.get("job"))
 
 
 def _records(name: str, paths: RunPaths, body: bytes) -> Iterator[Framed]:

@@ -9,6 +9,7 @@ from functools import partial
 from jobscribe.api.ledger import Ledger
 from jobscribe.api.steering import RunView, Steering
 from jobscribe.archive import metrics
+from jobscribe.archive.chronicle import Chronicle
 from jobscribe.archive.log import SharedLog
 from jobscribe.archive.threads import syncing
 from jobscribe.record import store
@@ -27,6 +28,8 @@ class OpenRun:
         self._announce = announce
         self._stored_info = store.read_info(paths)
         self.ledger = Ledger(self._stored_info, store.read_attempts(paths))
+        self.chronicle = Chronicle(paths, self.ledger, now())
+        self.ledger.describe = self.chronicle.describe
         self._logs: dict[int, SharedLog] = {}
         self._storing = asyncio.Lock()
         # A crash may have left a torn line, or lines that were never synced. A closed run has neither.
@@ -66,10 +69,13 @@ class OpenRun:
 
     async def steer(self, steering: Steering) -> RunView:
         unsealed = {attempt.key for attempt in self.ledger.awaited()}
+        self.chronicle.note_operator(now(), connected=True)
+        self.chronicle.hear(steering.journal)
         self.ledger.steer(steering, now())
         for worker, number in unsealed:
             if self.ledger.attempt(worker, number).abandoned:
                 await self.measure(worker, number)
+        self.chronicle.restate_verdict()
         # Taken first, so that it shows nothing that a crash could still undo.
         view = self.ledger.view()
         await self.store()
@@ -77,6 +83,12 @@ class OpenRun:
         errors = [error for worker, error in self._write_errors.items() if worker in writing]
         health = {"disconnected": self.disconnected(), "write_error": min(errors, default="")}
         return view.model_copy(update=health)
+
+    async def tick(self, *, operator_connected: bool) -> None:
+        """For the journal's entries that only time brings about."""
+        self.chronicle.note_operator(now(), connected=operator_connected)
+        with contextlib.suppress(OSError):
+            await self.store()
 
     async def measure(self, worker: int, number: int) -> None:
         """Record how much an attempt left, where no seal will. Opening its log also cuts it to its index."""
@@ -87,8 +99,12 @@ class OpenRun:
     async def store(self) -> None:
         """Returns once the ledger as it stands is synced. Callers that wait together share one sync."""
         async with self._storing:
+            self.chronicle.restate_verdict()
             info, changes = self.ledger.info, self.ledger.take_changes()
+            self.chronicle.follow(changes, now())
             if not changes and info == self._stored_info and not self._rewrite_attempts:
+                if self.chronicle.has_unwritten:
+                    await syncing(self._write_journal)
                 return
             whole = self._rewrite_attempts or info != self._stored_info or info.closed is not None
             summary_changes = whole or any(attempt.shortfalls for attempt in changes)
@@ -110,6 +126,15 @@ class OpenRun:
             store.append_attempts(self.paths, changes)
         if changes is None or attempts:
             store.write_summary(self.paths, summarize(info, attempts))
+        self._write_journal(must=info.closed is not None)
         # Last, so that whoever sees `closed` finds the rest complete.
         if info != self._stored_info:
             store.write_info(self.paths, info)
+
+    def _write_journal(self, *, must: bool = False) -> None:
+        """The journal can wait for room, and no worker should wait for the journal."""
+        try:
+            self.chronicle.write()
+        except OSError:
+            if must:
+                raise

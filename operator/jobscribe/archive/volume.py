@@ -84,7 +84,16 @@ class Volume:
                 if health[paths] != before.get(paths):
                     self._announce(paths)
             before = health
+            for paths in [paths for paths, run in self._runs.items() if not run.ledger.info.closed]:
+                # Shielded: a write's thread would go on, and another could then start beside it.
+                await asyncio.shield(self._tick(paths))
             await asyncio.sleep(_HEALTH_SECONDS)
+
+    async def _tick(self, paths: RunPaths) -> None:
+        if paths in self._runs:
+            async with self.using(paths) as run:
+                if run:
+                    await run.tick(operator_connected=bool(self.listeners))
 
     def _announce(self, paths: RunPaths) -> None:
         for listener in self.listeners:

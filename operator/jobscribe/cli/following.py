@@ -10,6 +10,7 @@ from jobscribe.cli.saving import Saved, describe, save_run
 from jobscribe.cli.sources.base import Run
 from jobscribe.record.model import RunInfo
 from jobscribe.record.reading.events import Query
+from jobscribe.record.units import duration_text
 
 _NEVER = 2**63 - 1
 
@@ -44,7 +45,7 @@ class BackgroundSave:
 
 def say_verdict(job: str, result: str, reason: str, message: str, *, seconds: float | None = None) -> int:
     """Gives the exit code."""
-    took = "" if seconds is None else f" after {terminal.duration_text(seconds)}"
+    took = "" if seconds is None else f" after {duration_text(seconds)}"
     verb = {"Succeeded": "succeeded", "Deleted": "was deleted"}.get(result, "failed")
     if reason == "Stopped":
         verb, reason, message = "was stopped", "", ""

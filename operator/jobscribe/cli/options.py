@@ -73,9 +73,9 @@ def _namespace(ctx: click.Context, param: click.Parameter, value: str | None) ->
     return value
 
 
-def where_options(*, claim: bool = True) -> Callable[[Verb], Verb]:
+def where_options(*, claim: bool = True, folder: bool = True) -> Callable[[Verb], Verb]:
     """Adds the flags, and passes them on as `where`."""
-    options = [
+    folders = [
         click.option("--local", is_flag=True, help="Use $HOME/.jobscribe, and no cluster."),
         click.option(
             "--dir",
@@ -84,6 +84,9 @@ def where_options(*, claim: bool = True) -> Callable[[Verb], Verb]:
             metavar="DIR",
             help="Use this folder, laid out like the volume, and no cluster.",
         ),
+    ]
+    options = [
+        *(folders if folder else []),
         click.option("-n", "--namespace", metavar="NAME", callback=_namespace, help="As for kubectl."),
         click.option("--context", metavar="NAME", help="As for kubectl."),
         click.option("--kubeconfig", type=click.Path(dir_okay=False), help="As for kubectl."),

@@ -9,6 +9,7 @@ from jobscribe.cli import terminal
 from jobscribe.cli.options import Where, job_argument, where_options
 from jobscribe.cli.values import Parsed
 from jobscribe.errors import UserError
+from jobscribe.record.units import size_text
 
 if TYPE_CHECKING:
     from jobscribe.record.reading.catalog import Removed
@@ -82,7 +83,7 @@ def command(
     for report in reports:
         for warning in report.warnings:
             terminal.warn(warning)
-    size = terminal.size_text(sum(entry.bytes for entry in removed))
+    size = size_text(sum(entry.bytes for entry in removed))
     summary = f"{'Would remove' if dry_run else 'Removed'} {terminal.counted(len(removed), 'run')}, {size}."
     click.echo(summary if removed else "Nothing to remove.")
     if which and not any(entry.run == rule.run for entry in removed):
@@ -96,8 +97,6 @@ def _print_table(removed: list["Removed"]) -> None:
     table = Table("JOB", "RUN", "RESULT", "SIZE", "REASON", box=None, pad_edge=False)
     table.columns[3].justify = "right"
     for entry in removed:
-        table.add_row(
-            entry.job, entry.run, entry.result or "-", terminal.size_text(entry.bytes), entry.reason
-        )
+        table.add_row(entry.job, entry.run, entry.result or "-", size_text(entry.bytes), entry.reason)
     # Wide enough that no name is ever cut short.
     Console(markup=False, highlight=False, emoji=False, width=200).print(table)

@@ -13,6 +13,7 @@ from jobscribe.record.layout import RunPaths
 from jobscribe.record.model import RunInfo
 from jobscribe.record.reading.copying import Chunk, Copied, Done, Planned
 from jobscribe.record.reading.saved import Mismatch, SavedRun
+from jobscribe.record.units import size_text
 
 # Is told the bytes that the copy holds, and those that it will.
 Show = Callable[[int, int], None]
@@ -71,8 +72,8 @@ def _receive(run: Run, copy: SavedRun, follow: bool, show: Show) -> Saved:
 def describe(saved: Saved) -> str:
     return (
         f"Saved and verified run {saved.info.run} of {saved.paths.job}: "
-        f"{terminal.counted(saved.files, 'file')}, {terminal.size_text(saved.size)} "
-        f"({terminal.size_text(saved.fetched)} fetched)."
+        f"{terminal.counted(saved.files, 'file')}, {size_text(saved.size)} "
+        f"({size_text(saved.fetched)} fetched)."
     )
 
 

@@ -26,12 +26,14 @@ class Resync:
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
         self.trouble = "The operator has yet to list the jobs."
+        self.done_once = asyncio.Event()
 
     async def run(self) -> None:
         while True:
             try:
                 await self._jobs.resync()
                 self.trouble = ""
+                self.done_once.set()
             except Exception as error:
                 self.trouble = f"The operator cannot list jobs and claims: {error!r}"
                 log.warning("%s", self.trouble)
@@ -44,6 +46,7 @@ async def main(settings: Settings) -> None:
     jobs = Jobs(cluster, settings)
     resync = Resync(jobs)
     resyncing = asyncio.create_task(resync.run())
+    looking = asyncio.create_task(jobs.lookout.run(after=resync.done_once))
     probes = await serve_probes(names.METRICS_PORT, ready=lambda: resync.trouble)
     with contextlib.closing(probes):
         await kopf.operator(
@@ -54,6 +57,7 @@ async def main(settings: Settings) -> None:
             namespaces=[settings.operator_namespace] if settings.single_namespace else [],
         )
     resyncing.cancel()
+    looking.cancel()
     await cluster.close()
 
 

@@ -15,7 +15,7 @@ from jobscribe.controller.builders import archive as build
 from jobscribe.controller.decisions import Decision, Decisions
 from jobscribe.controller.link import ArchiveError, Link
 from jobscribe.controller.queue import DirtyQueue, Key
-from jobscribe.controller.refusals import latest_pod_refusal
+from jobscribe.controller.refusals import latest_pod_refusal, latest_word
 from jobscribe.controller.settings import Settings
 from jobscribe.controller.submission import is_owned_by
 from jobscribe.diagnosis import claims as diagnose
@@ -153,7 +153,8 @@ class Claims:
             fault = archive.link.fault
             return fault._replace(message=f"Claim {key.name} is not ready. {fault.message}")
         refusal = await latest_pod_refusal(cluster, stateful_set) if stateful_set and not pod else ""
-        return diagnose.archive_not_ready(claim, pod, refusal)
+        word = "" if claim["status"].get("phase") == "Bound" else await latest_word(cluster, claim)
+        return diagnose.archive_not_ready(claim, pod, refusal, claim_event=word)
 
     async def _upgrade(
         self, claim: Object, stateful_set: Object, pod: Object | None, template: Object

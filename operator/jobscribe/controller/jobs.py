@@ -6,11 +6,12 @@ from functools import partial
 from jobscribe.api import names, verdict
 from jobscribe.api.job import parse_job
 from jobscribe.api.steering import Steering
-from jobscribe.controller import leaving, metrics, steering
+from jobscribe.controller import leaving, metrics, reasons, steering
 from jobscribe.controller.claims import Claims
 from jobscribe.controller.decisions import Decision, Decisions
 from jobscribe.controller.link import ArchiveError
 from jobscribe.controller.live_job import LivePass
+from jobscribe.controller.lookout import Lookout
 from jobscribe.controller.observe import pods_of_run
 from jobscribe.controller.queue import DirtyQueue, Key
 from jobscribe.controller.settings import Settings
@@ -26,9 +27,10 @@ _PHASES = ("Pending", "Running", "Succeeded", "Failed")
 class Jobs:
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
         self._cluster, self._settings = cluster, settings
-        self._decisions = Decisions(cluster)
+        self._decisions = Decisions(cluster, settings.log.decisions)
         self.queue = DirtyQueue("job", self._reconcile)
         self.claims = Claims(cluster, settings, self._decisions, self.queue.mark)
+        self.lookout = Lookout(cluster, settings, self.queue.mark)
         self._phases: dict[Key, str] = {}
         for phase in _PHASES:
             metrics.JOBS.labels(phase).set_function(partial(self._count, phase))
@@ -37,6 +39,10 @@ class Jobs:
         """Catches up with whatever the watches have missed, deletions included."""
         namespace = self._settings.operator_namespace if self._settings.single_namespace else None
         jobs = {_key(job): job for job in await self._cluster.list_all(names.KIND, namespace)}
+        for job in jobs.values():
+            # A pass may have seen a later version, and even a later job of the same name.
+            if not finished_at(job) and _key(job) not in self._phases:
+                self.lookout.expect(job)
         unsettled = {key for key, job in jobs.items() if not finished_at(job) or key not in self._phases}
         for key in unsettled | (self._phases.keys() - jobs.keys()) | self.claims.open_runs.keys():
             self.queue.mark(key)
@@ -54,7 +60,7 @@ class Jobs:
         body = await self._cluster.get(names.KIND, *key)
         self._phases.pop(key, None)
         self.claims.release(key)
-        waits = []
+        waits, live = [], False
         verdicts = {run: verdict.deleted(now()) for run in open_runs}
         if body and "deletionTimestamp" not in body["metadata"]:
             self._phases[key] = body.get("status", {}).get("phase", "Pending")
@@ -62,10 +68,13 @@ class Jobs:
                 verdicts[run_of(body)] = Verdict.model_validate(body["status"]["verdict"])
                 waits.append(await self._expire(body, ended))
             else:
+                live = True
                 open_runs.pop(run_of(body), None)
                 waits.append(await self._tend(key, body))
         for run, claim in open_runs.items():
             waits.append(await self._close(key, run, Key(key.namespace, claim), verdicts[run]))
+        if not live and not self.claims.open_runs.get(key):
+            self.lookout.forget(key)
         if not self.claims.open_runs.get(key):
             self.claims.open_runs.pop(key, None)
         return min((wait for wait in waits if wait is not None), default=None)
@@ -82,7 +91,9 @@ class Jobs:
             await self._decisions.publish(body, announcements(body.get("status", {}), status))
             return 0
         archive = await self.claims.archive_for(Key(key.namespace, submission.claim), key.name)
-        return await LivePass(self._cluster, self._settings, self._decisions, submission, archive).run()
+        return await LivePass(
+            self._cluster, self._settings, self._decisions, self.lookout, submission, archive
+        ).run()
 
     async def _expire(self, body: Object, ended: datetime) -> float | None:
         key = _key(body)
@@ -94,10 +105,18 @@ class Jobs:
             left = (ended + timedelta(seconds=seconds) - now()).total_seconds()
             if left > 0:
                 waits.append(left)
+                decided.append(
+                    reasons.declined("expire", "NotExpired", "Kept the ended job.", ttl_passed=False)
+                )
             else:
                 await self._cluster.delete(body)
                 decided.append(
-                    Decision("Expired", "Deleted the job after ttlSecondsAfterFinished. Its logs stay.")
+                    Decision(
+                        "Expired",
+                        "Deleted the job after ttlSecondsAfterFinished. Its logs stay.",
+                        topic="expire",
+                        checks={"ttl_passed": True},
+                    )
                 )
         await self._decisions.publish(body, decided)
         return min(waits, default=None)
@@ -111,7 +130,9 @@ class Jobs:
             view = await link.steer(Steering(job=job.name, run=run, verdict=outcome))
             pods = await pods_of_run(self._cluster, *job, run)
             if view and not view.info.closed:
-                view = await link.steer(steering.about_pods(view, pods, no_pods=not pods, verdict=None))
+                told = steering.about_pods(view, pods, no_pods=not pods, verdict=None)
+                notebook = self.lookout.last_pages(job, run)
+                view = await (notebook.deliver(link, told) if notebook else link.steer(told))
         except ArchiveError:
             return leaving.RECHECK_SECONDS
         await leaving.remove_stranded(self._cluster, pods, self._settings, now())

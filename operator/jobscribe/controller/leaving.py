@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from jobscribe.api import names
+from jobscribe.api.members import workers_in_pod
 from jobscribe.api.program import PodSet
 from jobscribe.api.quantities import parse_duration
 from jobscribe.api.steering import RunView
@@ -49,7 +50,7 @@ def is_stranded(pod: Object, *, node_lost: bool | None, timeout: timedelta, now:
 
 
 async def remove_stranded(
-    cluster: Cluster, pods: list[Object], settings: Settings, now: datetime
+    cluster: Cluster, pods: list[Object], settings: Settings, now: datetime, view: RunView | None = None
 ) -> list[Decision]:
     timeout = timedelta(seconds=parse_duration(settings.node_lost_timeout))
     lost: dict[str, bool | None] = {}
@@ -60,10 +61,27 @@ async def remove_stranded(
             if node not in lost:
                 lost[node] = await node_is_lost(cluster, node)
             forced = pod["metadata"].get("deletionGracePeriodSeconds") == 0
-            if not forced and is_stranded(pod, node_lost=lost[node], timeout=timeout, now=now):
+            stranded = not forced and is_stranded(pod, node_lost=lost[node], timeout=timeout, now=now)
+            if stranded:
                 await cluster.delete(pod, grace_seconds=0)
-                message = (
-                    f"Deleted pod {pod['metadata']['name']} by force, since node {node} does not answer."
-                )
-                decisions.append(Decision("NodeLost", message, warning=True))
+            decisions.append(_about_force(pod, view, stranded=stranded, node_lost=lost[node]))
     return decisions
+
+
+def _about_force(pod: Object, view: RunView | None, *, stranded: bool, node_lost: bool | None) -> Decision:
+    name, uid, node = pod["metadata"]["name"], pod["metadata"]["uid"], pod["spec"]["nodeName"]
+    return Decision(
+        "NodeLost" if stranded else "NotForced",
+        f"Deleted pod {name} by force, since node {node} does not answer."
+        if stranded
+        else f"Left pod {name} to end by itself.",
+        warning=stranded,
+        acted=stranded,
+        announce=stranded,
+        topic=f"force {uid}",
+        checks={"node_lost_timeout_passed": True, "node_lost": node_lost},
+        pod=name,
+        pod_uid=uid,
+        worker=next(iter(workers_in_pod(view.info.plan, name)), None) if view else None,
+        attempt=view.awaited_attempts.get(uid) if view else None,
+    )

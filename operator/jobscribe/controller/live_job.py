@@ -1,19 +1,22 @@
 """One level-triggered pass over a job that has not ended."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from jobscribe.api.steering import RunView, Steering
-from jobscribe.controller import deadlines, holds, leaving, steering
+from jobscribe.controller import deadlines, holds, leaving, reasons, steering
 from jobscribe.controller.builders import job as build
 from jobscribe.controller.claims import Archive
 from jobscribe.controller.decisions import Decision, Decisions
 from jobscribe.controller.link import ArchiveError
+from jobscribe.controller.lookout import Lookout
+from jobscribe.controller.notebook import Notebook
 from jobscribe.controller.observe import Seen, observe
 from jobscribe.controller.settings import Settings
 from jobscribe.controller.status import RECORD_LOST, Situation, announcements, status_of
 from jobscribe.controller.submission import Submission
+from jobscribe.diagnosis.admission import why_refused
 from jobscribe.diagnosis.finding import Finding
 from jobscribe.kube.cluster import ApiError, Cluster, Object
 from jobscribe.record.model import Result, Verdict, now
@@ -27,33 +30,33 @@ class LivePass:
     cluster: Cluster
     settings: Settings
     decisions: Decisions
+    lookout: Lookout
     submission: Submission
     archive: Archive
     view: RunView | None = None
     archive_trouble: Finding | None = None
     # A verdict that this pass reached, and that the ledger may not have.
     reached: Verdict | None = None
+    decided: list[Decision] = field(default_factory=list)
+
+    @property
+    def notebook(self) -> Notebook:
+        return self.lookout.notebook(self.submission.body)
 
     @property
     def verdict(self) -> Verdict | None:
         return (self.view and self.view.info.verdict) or self.submission.stored_verdict or self.reached
 
     async def run(self) -> float | None:
-        submission = self.submission
+        submission, notebook = self.submission, self.notebook
         await self._steer(steering.opening(submission))
-        seen = await observe(self.cluster, submission)
+        seen = await self._observe()
         self.reached = self.reached or deadlines.overdue(submission, self.view, now())
-        if self.view:
-            await self._steer(steering.after_observing(submission, self.view, seen, self.reached))
+        await self._tell_ledger(seen)
         clash = holds.name_clash(submission, seen)
-        refusal = await self._create_missing(seen) if self.view and not self.verdict and not clash else None
-        hold = (
-            holds.suspension(submission)
-            or clash
-            or refusal
-            or self._archive_hold()
-            or holds.pod_trouble(seen)
-        )
+        refusal = await self._create_missing(seen, clash=bool(clash))
+        hold = None if self.verdict else await self._find_hold(seen, clash, refusal)
+        await self._record_hold(hold)
         situation = Situation(
             submission, now(), self.view, self.archive_trouble, self.verdict, hold, seen.no_pods
         )
@@ -61,10 +64,70 @@ class LivePass:
         # Before any pod is removed, so that a verdict is never acted on and then forgotten.
         if status != submission.status:
             await self.cluster.set_field(submission.body, ("/status", status), subresource="status")
-        decided = await self._scale(seen)
-        decided += await leaving.remove_stranded(self.cluster, seen.pods, self.settings, now())
-        await self.decisions.publish(submission.body, [*announcements(submission.status, status), *decided])
+        await self._scale(seen)
+        self.decided += await leaving.remove_stranded(
+            self.cluster, seen.pods, self.settings, now(), self.view
+        )
+        self.decided += [reasons.about_ending(situation), *announcements(submission.status, status)]
+        await self.decisions.publish(submission.body, self.decided, notebook.docket)
+        if self.view and notebook.has_unsent:
+            await self._steer(Steering(job=submission.name, run=submission.run))
         return self._next_pass(situation, seen, unwatched=bool(clash or refusal))
+
+    async def _observe(self) -> Seen:
+        events = self.notebook.unsent_events()
+        seen = await observe(self.cluster, self.submission)
+        for pod in seen.pods:
+            self.lookout.saw_pod(pod)
+        self.notebook.keep_warnings_of(seen.pods)
+        self.notebook.admit(events, seen.stateful_sets.values())
+        return seen
+
+    async def _tell_ledger(self, seen: Seen) -> None:
+        if not self.view:
+            return
+        notebook, watched = self.notebook, list(self.notebook.last_words.values())
+        if self.verdict and seen.no_pods:
+            notebook.docket.settle()
+        awaited = self.view.awaited_pods
+        await self._steer(steering.after_observing(self.submission, self.view, seen, self.reached, watched))
+        if self.view:
+            # The ledger can give a reason only to an attempt whose end it has heard of.
+            notebook.forget_last_words(pod for pod in watched if pod["metadata"]["uid"] not in awaited)
+            if self.view.info.plan.restart_together:
+                self.decided.append(reasons.about_round(self.view))
+
+    async def _find_hold(self, seen: Seen, clash: Finding | None, refusal: Finding | None) -> Finding | None:
+        submission = self.submission
+        suspension, archive = holds.suspension(submission), self._archive_hold()
+        early = suspension or clash or refusal or archive
+        pods = (
+            None
+            if early
+            else await holds.pod_trouble(self.cluster, self.lookout, submission, seen, self.view)
+        )
+        hold = holds.steady(early or pods, submission.stored_hold)
+        self.decided.append(
+            reasons.about_hold(
+                hold,
+                submission.stored_hold,
+                suspended=bool(suspension),
+                name_taken=bool(clash),
+                objects_refused=bool(refusal),
+                archive_missing=bool(archive),
+                pods_stuck=None if early else bool(pods),
+            )
+        )
+        return hold
+
+    async def _record_hold(self, hold: Finding | None) -> None:
+        """Before the status is written, so that whoever sees the condition finds the same on the volume."""
+        record = hold.as_hold() if hold else None
+        if self.view and not self.verdict and self.view.info.hold != record:
+            submission = self.submission
+            await self._steer(
+                Steering(job=submission.name, run=submission.run, hold=record, released=not hold)
+            )
 
     async def _steer(self, message: Steering) -> None:
         self.view, claim = None, self.submission.claim
@@ -73,7 +136,7 @@ class LivePass:
             self.archive_trouble = self.archive.obstacle or lost
             return
         try:
-            self.view = await link.steer(message)
+            self.view = await self.notebook.deliver(link, message)
         except ArchiveError as error:
             reason = "VolumeNotWritable" if error.answered else "ArchiveNotReady"
             self.archive_trouble = Finding(
@@ -94,7 +157,14 @@ class LivePass:
         stopping = self.view is not None and self.view.info.round.stopping
         return not (self.verdict or self.submission.job.spec.suspend or stopping)
 
-    async def _create_missing(self, seen: Seen) -> Finding | None:
+    async def _create_missing(self, seen: Seen, *, clash: bool) -> Finding | None:
+        made: list[str] = []
+        checks = {"archive_ready": bool(self.view), "ended": bool(self.verdict), "name_taken": clash}
+        refusal = await self._create(seen, made) if self.view and not self.verdict and not clash else None
+        self.decided.append(reasons.about_creating(made, refused=bool(refusal), **checks))
+        return refusal
+
+    async def _create(self, seen: Seen, made: list[str]) -> Finding | None:
         submission, link = self.submission, self.archive.link
         missing: list[tuple[str, Object]] = [] if seen.service else [("", build.headless_service(submission))]
         absent = [pods for pods in submission.pod_sets if pods.name not in seen.stateful_sets]
@@ -110,34 +180,46 @@ class LivePass:
                     settings=self.settings,
                 )
                 missing.append((pods.field, body))
-        for field, body in missing:
+        for source, body in missing:
             try:
-                await self.cluster.create(body)
+                if await self.cluster.create(body):
+                    made.append(f"{body['kind']} {body['metadata']['name']}")
             except ApiError as error:
                 if error.status == 403:
-                    return Finding("PodsRefused", f"The cluster refuses the job's {body['kind']}: {error}")
-                if error.status not in (400, 422) or not field:
+                    return why_refused(str(error), body["kind"])
+                if error.status not in (400, 422) or not source:
                     raise
-                message = f"{field} is not valid: {error}. Mend it, delete the job and apply it again."
+                message = f"{source} is not valid: {error}. Mend it, delete the job and apply it again."
                 self.reached = Verdict(
                     result=Result.FAILED, reason="InvalidSpec", message=message, time=now()
                 )
                 break
         return None
 
-    async def _scale(self, seen: Seen) -> list[Decision]:
-        decided = []
+    async def _scale(self, seen: Seen) -> None:
+        checks = {
+            "archive_ready": bool(self.view),
+            "ended": bool(self.verdict),
+            "suspended": self.submission.job.spec.suspend,
+            "round_stopping": bool(self.view and self.view.info.round.stopping),
+        }
         for pods in self.submission.pod_sets:
             found, replicas = seen.stateful_sets.get(pods.name), pods.replicas if self._wants_pods() else 0
+            if not found:
+                continue
             # Only the ledger knows whether a stopped round is over.
-            if found and found["spec"]["replicas"] != replicas and (self.view or not replicas):
+            scaled = found["spec"]["replicas"] != replicas and bool(self.view or not replicas)
+            if scaled:
                 quick = leaving.quick_to_remove(pods, seen.pods, self.view) if self.view else []
                 # A grace period of 0 would be a deletion by force.
                 grace = max(1, pods.grace_seconds)
                 await asyncio.gather(*(self.cluster.delete(pod, grace_seconds=grace) for pod in quick))
                 await self.cluster.set_field(found, ("/spec/replicas", replicas))
-                decided.append(Decision("Scaled", f"Scaled StatefulSet {pods.name} to {replicas}."))
-        return decided
+            self.decided.append(
+                reasons.about_scaling(
+                    pods.name, found=found["spec"]["replicas"], wanted=replicas, scaled=scaled, **checks
+                )
+            )
 
     def _next_pass(self, situation: Situation, seen: Seen, *, unwatched: bool) -> float | None:
         if situation.finished:

@@ -38,6 +38,7 @@ class Archive(_Section):
 class Log(_Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["text", "json"] = "text"
+    decisions: Literal["all", "actions", "warnings"] = "all"
 
 
 class Settings(_Section):

@@ -16,7 +16,7 @@ from jobscribe.record.wording import name_workers
 LOGS_INCOMPLETE = "LogsIncomplete"
 RECORD_LOST = "RecordLost"
 # Every start and every end passes through these, so they are no cause for alarm.
-_ROUTINE_REASONS = ("Suspended", "PreviousRunEnding", "ArchiveNotReady")
+ROUTINE_REASONS = ("Suspended", "PreviousRunEnding", "ArchiveNotReady")
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,12 @@ def status_of(situation: Situation) -> Object:
             "phase": "Running" if view.anyone_started and not idle and not resuming else "Pending",
         }
     hold = None if verdict else situation.hold
+    if hold:
+        status["hold"] = hold.as_hold().model_dump()
+    elif not verdict:
+        status.pop("hold", None)
     wanted = {
-        "Held": Condition(True, *hold) if hold else Condition(False, "No"),
+        "Held": Condition(True, hold.reason, hold.text) if hold else Condition(False, "No"),
         "LogsFlowing": _logs_flowing(situation),
     }
     if verdict:
@@ -103,7 +107,10 @@ def announcements(before: Object, after: Object) -> list[Decision]:
     known = {(old["type"], old["status"], old.get("reason")) for old in before.get("conditions", [])}
     return [
         Decision(
-            new["reason"], new["message"], new["type"] != "Complete" and new["reason"] not in _ROUTINE_REASONS
+            new["reason"],
+            new["message"],
+            warning=new["type"] != "Complete" and new["reason"] not in ROUTINE_REASONS,
+            topic=f"{new['type']} since {new['lastTransitionTime']}",
         )
         for new in after["conditions"]
         if (new["type"], new["status"], new.get("reason")) not in known and _is_news(new)
@@ -113,7 +120,7 @@ def announcements(before: Object, after: Object) -> list[Decision]:
 def _is_news(condition: Object) -> bool:
     if condition["type"] == "LogsFlowing":
         return bool(condition["status"] == "False" or condition["reason"] == "ClaimNearlyFull")
-    return condition["type"] in ("Held", "Complete", "Failed") and condition["status"] == "True"
+    return condition["type"] in ("Complete", "Failed") and condition["status"] == "True"
 
 
 def _logs_flowing(situation: Situation) -> Condition:
@@ -122,7 +129,7 @@ def _logs_flowing(situation: Situation) -> Condition:
         return Condition(False, LOGS_INCOMPLETE, situation.shortfall)
     if not view:
         if situation.submission.run_was_opened and situation.archive_trouble:
-            return Condition(False, *situation.archive_trouble)
+            return Condition(False, situation.archive_trouble.reason, situation.archive_trouble.text)
         return Condition(None, "NotStarted", "No worker has started.")
     if view.info.closed:
         return Condition(True, "Sealed", "Every attempt's output is on the volume.")

@@ -1,6 +1,6 @@
 """What the operator knows and the ledger does not: which pods are gone, and why containers died."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from jobscribe.api import names
@@ -35,12 +35,15 @@ def about_pods(view: RunView, pods: list[Object], *, no_pods: bool, verdict: Ver
         run=view.info.run,
         verdict=verdict,
         gone_pods=[uid for uid in view.awaited_pods if uid not in alive],
-        disrupted_pods={pod["metadata"]["uid"]: reason for pod in pods if (reason := disruption(pod))},
+        disrupted_pods=_disruptions(pods),
         no_pods=no_pods,
     )
 
 
-def after_observing(submission: Submission, view: RunView, seen: Seen, verdict: Verdict | None) -> Steering:
+def after_observing(
+    submission: Submission, view: RunView, seen: Seen, verdict: Verdict | None, watched: Sequence[Object] = ()
+) -> Steering:
+    """`watched` are versions of pods that a watch saw, and that may have gone since."""
     steering = about_pods(view, seen.pods, no_pods=seen.no_pods, verdict=verdict)
     stops = view.round_broken and not view.info.round.stopping
     # The evicted worker may take its whole grace period to report, while its peers crash at once.
@@ -51,11 +54,16 @@ def after_observing(submission: Submission, view: RunView, seen: Seen, verdict: 
     )
     return steering.model_copy(
         update={
-            "kills": list(_kills(submission, seen.pods)),
+            "kills": list(_kills(submission, [*watched, *seen.pods])),
+            "disrupted_pods": _disruptions(watched) | steering.disrupted_pods,
             "stop_round": view.info.round.number if stops else None,
             "round_interrupted": stops and taken_away,
         }
     )
+
+
+def _disruptions(pods: Sequence[Object]) -> dict[str, str]:
+    return {pod["metadata"]["uid"]: reason for pod in pods if (reason := disruption(pod))}
 
 
 def _kills(submission: Submission, pods: list[Object]) -> Iterator[Kill]:

@@ -8,6 +8,8 @@ from typing import Any
 from jobscribe.api import names
 from jobscribe.api.job import Job
 from jobscribe.api.program import PodSet, new_run, pod_sets
+from jobscribe.diagnosis.explanation import hold_of
+from jobscribe.diagnosis.finding import Finding
 from jobscribe.record.model import RunInfo, Verdict
 
 Object = dict[str, Any]
@@ -52,6 +54,10 @@ class Submission:
     @property
     def stored_verdict(self) -> Verdict | None:
         return Verdict.model_validate(self.status["verdict"]) if "verdict" in self.status else None
+
+    @property
+    def stored_hold(self) -> Finding | None:
+        return hold_of(self.body)
 
     @property
     def run_was_opened(self) -> bool:

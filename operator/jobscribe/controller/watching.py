@@ -1,4 +1,4 @@
-"""kopf, at the edge: its handlers only mark a job or a claim dirty."""
+"""kopf, at the edge: its handlers only take notes, and mark a job or a claim dirty."""
 
 from dataclasses import replace
 from typing import Any
@@ -47,9 +47,16 @@ def kopf_registry(jobs: Jobs, api_address: str) -> kopf.OperatorRegistry:
         jobs.claims.queue.mark(Key(str(namespace), str(name)))
 
     async def on_own_object(
-        namespace: str | None, labels: kopf.Labels, annotations: kopf.Annotations, **_: Any
+        namespace: str | None,
+        labels: kopf.Labels,
+        annotations: kopf.Annotations,
+        event: kopf.RawEvent,
+        resource: kopf.Resource,
+        **_: Any,
     ) -> None:
         if job := labels.get(names.JOB_LABEL):
+            if resource.plural == "pods":
+                jobs.lookout.saw_pod(dict(event["object"]))
             jobs.queue.mark(Key(str(namespace), job))
         elif claim := annotations.get(names.CLAIM_ANNOTATION):
             jobs.claims.queue.mark(Key(str(namespace), claim))

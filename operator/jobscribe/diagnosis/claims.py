@@ -1,20 +1,21 @@
 """Why a claim, or its archive pod, cannot take a job's logs."""
 
-from typing import Any
-
 from jobscribe.api import names
-from jobscribe.diagnosis.finding import Finding
-from jobscribe.diagnosis.pods import container_statuses, why_waiting
-
-Object = dict[str, Any]
+from jobscribe.diagnosis.admission import refusal_words
+from jobscribe.diagnosis.finding import Finding, Object, quote
+from jobscribe.diagnosis.pods import container_statuses, unscheduled
+from jobscribe.diagnosis.scheduling import CLAIM_UNBOUND, Unplaced, is_about_claims, why_unplaced
+from jobscribe.diagnosis.starting import Placed, why_not_started
 
 
 def unusable(name: str, claim: Object | None) -> Finding | None:
     if not claim:
         return Finding(
             "ClaimMissing",
-            f"PersistentVolumeClaim {name} does not exist. Create it with the label "
-            f"{names.ARCHIVE_OPT_IN_LABEL}=true, or apply the job without spec.logging.claimName.",
+            f"PersistentVolumeClaim {name} does not exist.",
+            f"Create it with the label {names.ARCHIVE_OPT_IN_LABEL}=true, "
+            "or apply the job without spec.logging.claimName.",
+            subject=f"claim {name}",
         )
     metadata = claim["metadata"]
     if "deletionTimestamp" in metadata:
@@ -24,8 +25,10 @@ def unusable(name: str, claim: Object | None) -> Finding | None:
     if metadata.get("labels", {}).get(names.ARCHIVE_OPT_IN_LABEL) != "true":
         return Finding(
             "ClaimNotOptedIn",
-            f"PersistentVolumeClaim {name} has not opted in. To let jobscribe write to it: "
+            f"PersistentVolumeClaim {name} has not opted in.",
+            "To let jobscribe write to it: "
             f"kubectl -n {metadata['namespace']} label pvc {name} {names.ARCHIVE_OPT_IN_LABEL}=true",
+            subject=f"claim {name}",
         )
     return None
 
@@ -38,19 +41,31 @@ def name_taken(found: Object) -> Finding:
     )
 
 
-def archive_not_ready(claim: Object, pod: Object | None, refusal: str) -> Finding:
+def archive_not_ready(claim: Object, pod: Object | None, refusal: str, *, claim_event: str = "") -> Finding:
     name = claim["metadata"]["name"]
-    pod_name = names.archive_pod_name(name)
+    pod_name, said = names.archive_pod_name(name), unscheduled(pod) if pod else ""
+    what = Finding("ArchiveNotReady", f"The archive for claim {name} is not ready", subject=f"claim {name}")
     if refusal:
-        detail = f"Its pod was refused: {refusal}"
-    elif pod and (waiting := why_waiting(pod)):
-        detail = waiting.message
-        if waiting.reason == "Unschedulable" and claim.get("status", {}).get("phase") != "Bound":
-            detail += f" The claim is not bound; `kubectl describe pvc {name}` says why."
-    elif pod and any(
+        words = refusal_words(refusal)
+        return what._replace(message=f"{what.message}: its pod is refused: {words}.")
+    if claim.get("status", {}).get("phase") != "Bound" and (not said or is_about_claims(said)):
+        return what._replace(
+            message=f"{what.message}: the claim is not bound to a volume.",
+            fix=f"If that lasts, check its storage class and access mode: kubectl describe pvc {name}",
+            rule=CLAIM_UNBOUND,
+            evidence=(f"Claim {name}: {quote(claim_event)}",) if claim_event else (),
+        )
+    if pod and (inner := why_unplaced(Unplaced(pod, said)) if said else why_not_started(Placed(pod))):
+        return what._replace(
+            message=f"{what.message}: {inner.message[0].lower()}{inner.message[1:]}",
+            fix=f"The chart sets that pod's image and placement. See: kubectl describe pod {pod_name}",
+            evidence=inner.evidence,
+        )
+    if pod and any(
         status.get("restartCount") and not status.get("started") for status in container_statuses(pod)
     ):
-        detail = f"Its process has ended; `kubectl logs --previous {pod_name}` says why."
-    else:
-        detail = f"Pod {pod_name} has yet to answer."
-    return Finding("ArchiveNotReady", f"The archive for claim {name} is not ready. {detail}")
+        return what._replace(
+            message=f"{what.message}: its process has ended.",
+            fix=f"See why: kubectl logs --previous {pod_name}",
+        )
+    return what._replace(message=f"{what.message}: pod {pod_name} has yet to answer.")

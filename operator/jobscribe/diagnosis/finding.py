@@ -1,8 +1,56 @@
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
+
+from jobscribe.record.model import Hold
+
+Object = dict[str, Any]
+
+# The cause when no rule fits. Its finding quotes what Kubernetes said, and adds nothing.
+UNKNOWN = "Unknown"
+_LONGEST_QUOTE = 1000
 
 
 class Finding(NamedTuple):
-    """A cause in one word, and in words that name the object and the fix."""
+    """What is wrong, in words that name the object and the fix."""
 
+    # As a condition gives it.
     reason: str
     message: str
+    fix: str = ""
+    # Which rule fitted, where several share a reason. docs/troubleshooting.md lists them.
+    rule: str = ""
+    # What is to blame, if other jobs may suffer from it too: "node gpu-3", "quota compute".
+    subject: str = ""
+    evidence: tuple[str, ...] = ()
+
+    @property
+    def cause(self) -> str:
+        return self.rule or self.reason
+
+    @property
+    def text(self) -> str:
+        return f"{self.message} {self.fix}".strip()
+
+    def as_hold(self) -> Hold:
+        return Hold(
+            reason=self.reason,
+            cause=self.cause,
+            subject=self.subject,
+            message=self.message,
+            fix=self.fix,
+            evidence=list(self.evidence),
+        )
+
+    @classmethod
+    def of_hold(cls, hold: Hold) -> Self:
+        return cls(hold.reason, hold.message, hold.fix, hold.cause, hold.subject, tuple(hold.evidence))
+
+
+def first_fit(rules: Iterable[Callable[..., Finding | None]], *facts: Any) -> Finding | None:
+    return next(filter(None, (rule(*facts) for rule in rules)), None)
+
+
+def quote(text: str) -> str:
+    """Someone else's words, on one line of bounded length and with no full stop."""
+    line = " ".join(text.split()).rstrip(".")
+    return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"

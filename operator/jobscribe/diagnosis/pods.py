@@ -1,14 +1,8 @@
 """What a pod's status says about why it waits, or why it is going."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from jobscribe.diagnosis.finding import Finding
-
-Object = dict[str, Any]
-
-_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_CONFIG_FAILURES = ("CreateContainerConfigError", "CreateContainerError")
+from jobscribe.diagnosis.finding import Object
 
 
 def condition(body: Object, kind: str) -> Object:
@@ -29,24 +23,9 @@ def disruption(pod: Object) -> str:
     )
 
 
-def why_waiting(pod: Object) -> Finding | None:
-    name = pod["metadata"]["name"]
+def unscheduled(pod: Object) -> str:
+    """The scheduler's words, if it has found no node for the pod."""
     scheduled = condition(pod, "PodScheduled")
-    if scheduled.get("status") == "False":
-        return Finding(
-            "Unschedulable", f"Pod {name} has no node: {scheduled.get('message', scheduled.get('reason'))}"
-        )
-    for status in container_statuses(pod):
-        waiting = status.get("state", {}).get("waiting", {})
-        if waiting.get("reason") in _PULL_FAILURES:
-            return Finding(
-                "ImagePullFailed",
-                f"Pod {name} cannot pull {status['image']} for container {status['name']}. "
-                "Check the image's name, and imagePullSecrets.",
-            )
-        if waiting.get("reason") in _CONFIG_FAILURES:
-            cause = waiting.get("message", waiting["reason"])
-            return Finding(
-                "ContainerNotCreated", f"Pod {name} cannot make container {status['name']}: {cause}"
-            )
-    return None
+    return (
+        str(scheduled.get("message") or scheduled.get("reason")) if scheduled.get("status") == "False" else ""
+    )

@@ -1,7 +1,9 @@
 """The operator's API calls. They pass plain dicts: the client's typed models validate, and are slow."""
 
 import asyncio
+import contextlib
 import json
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import quote
@@ -16,6 +18,8 @@ Object = dict[str, Any]
 
 _TIMEOUT_SECONDS = 30
 _CALLS_AT_ONCE = 16
+_PAGE = 250
+_WATCH_SECONDS = 240
 _RESOURCES = {
     names.KIND: (f"/apis/{names.API_VERSION}", names.PLURAL),
     "Event": ("/api/v1", "events"),
@@ -78,6 +82,43 @@ class Cluster:
             item["kind"] = kind
         return items
 
+    async def pages(self, kind: str, namespace: str | None, *, fields: str = "") -> AsyncIterator[Object]:
+        """For lists that may be too large to hold."""
+        query = {"fieldSelector": fields, "limit": str(_PAGE)}
+        while True:
+            yield (page := await self._call("GET", _path(kind, namespace), query=query))
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    async def watch(
+        self, kind: str, namespace: str | None, version: str, *, fields: str = ""
+    ) -> AsyncIterator[tuple[str, Object]]:
+        """Each change after a list's resourceVersion. It ends when the server cannot go on from there."""
+        query = {"fieldSelector": fields, "watch": "true", "allowWatchBookmarks": "true"}
+        query["timeoutSeconds"] = str(_WATCH_SECONDS)
+        while True:
+            request = await self._request(
+                "GET", _path(kind, namespace), query=query | {"resourceVersion": version}
+            )
+            response = await self._client.call_api(
+                *request, _request_timeout=_WATCH_SECONDS + _TIMEOUT_SECONDS
+            )
+            with contextlib.closing(response.response) as stream:
+                if response.status >= 300:
+                    raise ApiError(response.status, (await response.read()).decode(errors="replace")[:300])
+                rest = b""
+                async for data in stream.content.iter_any():
+                    *lines, rest = (rest + data).split(b"\n")
+                    for change in map(json.loads, lines):
+                        if change["type"] == "ERROR":
+                            return
+                        version = change["object"]["metadata"]["resourceVersion"]
+                        if change["type"] != "BOOKMARK":
+                            yield change["type"], change["object"]
+            # A server that is shutting down ends each watch at once.
+            await asyncio.sleep(1)
+
     async def create(self, body: Object) -> Object | None:
         """None if the name is taken. Strict, so that a misspelt field in a pod template is not dropped."""
         path = _path(body["kind"], body["metadata"]["namespace"])
@@ -113,14 +154,7 @@ class Cluster:
         content_type: str = "application/json",
     ) -> Object:
         async with self._calls, asyncio.timeout(_TIMEOUT_SECONDS):
-            request = await self._client.param_serialize(
-                method,
-                path,
-                query_params=[(name, value) for name, value in (query or {}).items() if value],
-                header_params={"Accept": "application/json", "Content-Type": content_type},
-                body=body,
-                auth_settings=["BearerToken"],
-            )
+            request = await self._request(method, path, body=body, query=query, content_type=content_type)
             response = await self._client.call_api(*request)
             data = await response.read()
         try:
@@ -130,3 +164,21 @@ class Cluster:
         if response.status >= 300:
             raise ApiError(response.status, answer.get("message", f"HTTP status {response.status}"))
         return answer
+
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        *,
+        body: object = None,
+        query: dict[str, str] | None,
+        content_type: str = "application/json",
+    ) -> Any:
+        return await self._client.param_serialize(
+            method,
+            path,
+            query_params=[(name, value) for name, value in (query or {}).items() if value],
+            header_params={"Accept": "application/json", "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )

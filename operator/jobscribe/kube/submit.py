@@ -87,8 +87,8 @@ def create_job(access: Access, manifest: Object, *, dry_run: bool = False) -> Ob
         raise
 
 
-def delete_job(access: Access, name: str) -> None:
-    """Returns once the job and its pods have gone."""
+def delete_job(access: Access, name: str, *, wait: bool = True) -> None:
+    """With `wait`, returns once the job and its pods have gone."""
     job = find_job(access, name)
     if job is None:
         return
@@ -99,7 +99,7 @@ def delete_job(access: Access, name: str) -> None:
     except Refused as error:
         if error.status not in (404, 409):
             raise
-    while (job := find_job(access, name)) and job["metadata"]["uid"] == uid:
+    while wait and (job := find_job(access, name)) and job["metadata"]["uid"] == uid:
         time.sleep(_POLL)
 
 

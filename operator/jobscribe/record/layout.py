@@ -85,6 +85,10 @@ class RunPaths:
         return self.folder / "attempts.jsonl"
 
     @property
+    def journal(self) -> Path:
+        return self.folder / "journal.jsonl"
+
+    @property
     def summary(self) -> Path:
         return self.folder / "summary.txt"
 

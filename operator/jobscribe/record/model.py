@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, PlainSerializer
+from pydantic import BaseModel, ConfigDict, PlainSerializer, computed_field
 
 from jobscribe.record.layout import FORMAT, MASTER
 
@@ -43,6 +43,13 @@ class Attempt(Record):
     node: str
     # Names the tap's start within its pod, so that asking twice for a permit gives the same attempt.
     start_id: str
+    image: str = ""
+    # As the node resolved it, with its digest.
+    image_id: str = ""
+    # As the job gives it: $(NAME) is not expanded, since it may stand for a Secret's value.
+    command: list[str] = []
+    # Empty for the image's own.
+    working_dir: str = ""
     started: Time
     ended: Time | None = None
     outcome: Outcome | None = None
@@ -63,6 +70,11 @@ class Attempt(Record):
     # Tap and sidecar died together, so the last writes may have died in the pipe or the node's cache.
     tail_uncertain: bool = False
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def duration_seconds(self) -> float | None:
+        return max(0.0, (self.ended - self.started).total_seconds()) if self.ended else None
+
     @property
     def key(self) -> tuple[int, int]:
         return self.worker, self.attempt
@@ -79,6 +91,12 @@ class Attempt(Record):
         else:
             how = "ended with no exit code"
         return f"{how} ({self.reason})" if self.reason else how
+
+    @property
+    def crashed_while_stopped(self) -> bool:
+        """It gave an error code while its job or round was being stopped, as those who lose a peer do."""
+        stopped = self.outcome is Outcome.INTERRUPTED and self.reason in ("JobEnded", "RoundEnded")
+        return stopped and self.exit_code not in (None, 0, 128 + signal.SIGTERM)
 
     @property
     def shortfalls(self) -> list[str]:
@@ -130,6 +148,16 @@ class Plan(Record):
         """Every worker's ID, after MASTER if there is one."""
         return range(MASTER if self.master else 0, self.worker_count)
 
+    def workers_of(self, group: int) -> range:
+        """The master's group is MASTER."""
+        if group == MASTER:
+            return range(MASTER, 0)
+        sizes = [each.replicas * each.workers_per_pod for each in self.groups[: group + 1]]
+        return range(sum(sizes[:-1]), sum(sizes))
+
+    def group_of(self, worker: int) -> int:
+        return next(group for group in range(MASTER, len(self.groups)) if worker in self.workers_of(group))
+
 
 class Result(StrEnum):
     SUCCEEDED = "Succeeded"
@@ -142,6 +170,17 @@ class Verdict(Record):
     reason: str
     message: str
     time: Time
+
+
+class Hold(Record):
+    """What keeps a run from going on. A job's status.hold has the same fields."""
+
+    reason: str
+    cause: str
+    subject: str = ""
+    message: str
+    fix: str = ""
+    evidence: list[str] = []
 
 
 class Round(Record):
@@ -169,6 +208,8 @@ class RunInfo(Record):
     suspended: bool = False
     resumed: Time | None = None
     round: Round = Round()
+    # Once there is a verdict, what held the run at that moment.
+    hold: Hold | None = None
     verdict: Verdict | None = None
     # Set last of all: the pods are gone, and every attempt is sealed or abandoned.
     closed: Time | None = None

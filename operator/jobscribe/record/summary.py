@@ -1,26 +1,28 @@
 """summary.txt: how a run ended and why, for someone who has only the volume."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from jobscribe.record.layout import log_name
 from jobscribe.record.model import Attempt, RunInfo
-from jobscribe.record.wording import shortfall_sentences
+from jobscribe.record.wording import clock, shortfall_sentences
 
 _HEADINGS = ("LOG", "ATTEMPT", "STARTED", "SECONDS", "BYTES", "POD", "NODE", "OUTCOME", "HOW")
 
 
 def summarize(info: RunInfo, attempts: Sequence[Attempt]) -> str:
     where = f"namespace {info.namespace}" if info.namespace else "run locally"
-    lines = [f"Job:      {info.job} ({where})", f"Run:      {info.run}", f"Created:  {_clock(info.created)}"]
+    lines = [f"Job:      {info.job} ({where})", f"Run:      {info.run}", f"Created:  {clock(info.created)}"]
     if verdict := info.verdict:
         lines += [
-            f"Ended:    {_clock(verdict.time)}",
+            f"Ended:    {clock(verdict.time)}",
             f"Result:   {verdict.result} ({verdict.reason})",
             f"Why:      {verdict.message}",
         ]
     else:
         lines.append("Result:   none yet; the run had not ended when this was written")
+    if hold := info.hold:
+        lines.append(f"Held:     {hold.message} {hold.fix}".rstrip())
+        lines += [f"          {text}" for text in hold.evidence]
     if missing := shortfall_sentences(attempts):
         lines += ["Logs:     incomplete", *(f"          {text}" for text in missing)]
     elif info.closed:
@@ -34,12 +36,8 @@ def summarize(info: RunInfo, attempts: Sequence[Attempt]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _clock(time: datetime) -> str:
-    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
-
-
 def _row(attempt: Attempt) -> tuple[str, ...]:
-    seconds = max(0, (attempt.ended - attempt.started).total_seconds()) if attempt.ended else None
+    seconds = attempt.duration_seconds
     stalled = (
         f"; a full spool held it for {attempt.stalled_seconds:.1f} s"
         if attempt.stalled_seconds >= 0.1
@@ -48,7 +46,7 @@ def _row(attempt: Attempt) -> tuple[str, ...]:
     return (
         log_name(attempt.worker),
         str(attempt.attempt),
-        _clock(attempt.started),
+        clock(attempt.started),
         "-" if seconds is None else f"{seconds:.1f}",
         str(attempt.stdout_bytes + attempt.stderr_bytes) if attempt.outcome else "-",
         attempt.pod,

@@ -1,6 +1,7 @@
 """Phrases that summary.txt, conditions and verdicts share."""
 
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 
 from jobscribe.record.layout import MASTER, worker_title
 from jobscribe.record.model import Attempt
@@ -14,6 +15,24 @@ def sentence(text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def clock(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def id_ranges(workers: Iterable[int]) -> str:
+    """As -w takes them: "master,0,2-5"."""
+    spans: list[list[int]] = []
+    for worker in sorted(set(workers)):
+        if spans and worker == spans[-1][1] + 1 and spans[-1][0] != MASTER:
+            spans[-1][1] = worker
+        else:
+            spans.append([worker, worker])
+    return ",".join(
+        "master" if first == MASTER else str(first) if first == last else f"{first}-{last}"
+        for first, last in spans
+    )
 
 
 def name_workers(workers: Sequence[int]) -> str:

@@ -17,6 +17,7 @@ from tests.e2e.faults.load import (
 from tests.e2e.faults.nodes import node_of, pin_claim
 from tests.e2e.harness import pod_spec
 from tests.e2e.harness.kubectl import eventually, run
+from tests.e2e.why.asking import Asker
 
 pytestmark = pytest.mark.disruptive
 
@@ -60,7 +61,7 @@ def test_node_with_the_archive_and_a_worker_is_drained(namespace, jobs, nodes, r
     assert job.outcomes() == [(0, "Interrupted"), (0, "Succeeded")]
 
 
-def test_node_loses_power_and_boots_again(namespace, jobs, nodes, restored_chart):
+def test_node_loses_power_and_boots_again(namespace, jobs, nodes, restored_chart, tmp_path):
     restored_chart.install(
         nodeLostTimeout="3s", operator={"nodeSelector": {"kubernetes.io/hostname": "node1"}}
     )
@@ -75,12 +76,19 @@ def test_node_loses_power_and_boots_again(namespace, jobs, nodes, restored_chart
         job.wait_log(0, line(0, 500))
     assert node_of(moved.pods()[0]) == 2
 
+    ask = Asker(namespace, tmp_path)
     with nodes.power_cut(namespace.kubectl, 2):
         wait_writes(moved, attempt=1)
         wait_logs_flowing(bereft, "False", "ArchiveNotReady")
         wait_writes(bereft)
         moved.open_gate("0-0")
         assert_loss_is_told(namespace, moved, "unsealed")
+        assert "node2" in ask.why_held(stayed, "NodeLost")["verdict"]
+        answer = ask.why(moved)
+        assert [remark["cause"] for remark in answer["also"]] == ["NodeLost"]
+        assert any(text.startswith("Node node2 became Ready=Unknown") for text in answer["evidence"])
+        code, checks = ask.doctor(*namespace.kubectl.flags)
+        assert code == 1 and f"{namespace.name}/stayed" in checks["nodes"][0]["jobs"]
 
     wait_writes(stayed, attempt=1)
     stayed.open_gate("0-0")

@@ -9,6 +9,7 @@ from jobscribe.record.model import RunInfo
 from jobscribe.record.pruning import Report, Rule
 from jobscribe.record.reading.catalog import Catalog
 from jobscribe.record.reading.copying import Copied, CopyEvent
+from jobscribe.record.reading.dossier import Dossier
 from jobscribe.record.reading.events import Event, Query
 
 
@@ -18,6 +19,9 @@ class Volume(Protocol):
         """Words that follow "on" in a message."""
 
     def catalog(self, job: str | None) -> Catalog: ...
+
+    def dossiers(self, runs: list[tuple[str, str]], *, evidence: bool) -> list[Dossier]:
+        """Of those of the runs, given by job and ID, that are there."""
 
     def logs(self, run: RunInfo, query: Query) -> Iterator[Event]:
         """Each line once, whatever happens to the connection."""

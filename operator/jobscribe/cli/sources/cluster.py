@@ -52,7 +52,7 @@ class Cluster:
         claims = [pod.claim for pod in chosen if not pod.trouble]
         return [self.volume(claim, among=claims) for claim in claims]
 
-    def volume(self, claim: str, *, among: Sequence[str] = ()) -> Volume:
+    def volume(self, claim: str, *, among: Sequence[str] = ()) -> RemoteVolume:
         pod = names.archive_pod_name(claim)
         fix = self._look_at(pod)
         # A pod on a dead node still counts as running, and stops a search of all the claims.

@@ -12,6 +12,7 @@ from jobscribe.record.model import RunInfo
 from jobscribe.record.pruning import Report, Rule, Selection, finish_removals, remove_run
 from jobscribe.record.reading.catalog import Catalog, read_catalog
 from jobscribe.record.reading.copying import Copied, CopyEvent, send_run
+from jobscribe.record.reading.dossier import Dossier, read_dossiers
 from jobscribe.record.reading.events import Cursor, Event, Query
 from jobscribe.record.reading.reader import read_logs
 from jobscribe.record.reading.watch import is_locked
@@ -55,6 +56,9 @@ class Folder:
 
     def catalog(self, job: str | None) -> Catalog:
         return read_catalog(self.path, job)
+
+    def dossiers(self, runs: list[tuple[str, str]], *, evidence: bool) -> list[Dossier]:
+        return read_dossiers((RunPaths(self.path, *run) for run in runs), evidence=evidence).runs
 
     def logs(self, run: RunInfo, query: Query) -> Iterator[Event]:
         return filter(Cursor().take, read_logs(self.paths(run), query))

@@ -1,6 +1,6 @@
 """What a job's object says, as far as the CLI needs to know."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 
@@ -17,6 +17,7 @@ class JobState:
     result: str
     reason: str
     message: str
+    body: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(cls, job: dict[str, Any]) -> Self:
@@ -34,4 +35,5 @@ class JobState:
             result="Failed" if failed else "Succeeded" if complete else "",
             reason=ending.get("reason", ""),
             message=ending.get("message", ""),
+            body=job,
         )

@@ -16,6 +16,7 @@ from jobscribe.record.pruning import Report, Rule
 from jobscribe.record.reading import frames, routes
 from jobscribe.record.reading.catalog import Catalog
 from jobscribe.record.reading.copying import Copied, CopyEvent
+from jobscribe.record.reading.dossier import Dossier, Dossiers, Space
 from jobscribe.record.reading.events import Cursor, Event, Query, Started
 
 # A reader that lives sends something every few seconds.
@@ -27,6 +28,7 @@ _LISTING_PATIENCE = 5.0
 # Gives something like a connected socket, or raises ConnectionError with a reason to show.
 Connect = Callable[[], AbstractContextManager[Any]]
 T = TypeVar("T")
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class RemoteVolume:
@@ -36,12 +38,15 @@ class RemoteVolume:
         self._connect, self._fix, self._is_live = connect, fix, is_live
 
     def catalog(self, job: str | None) -> Catalog:
-        def ask() -> Iterator[Catalog]:
-            with self._request("GET", routes.RUNS + (f"?job={job}" if job else "")) as response:
-                yield Catalog.model_validate_json(response.read())
+        return self._listing(Catalog, routes.RUNS + (f"?job={job}" if job else ""))
 
-        [catalog] = self._persist(ask, _LISTING_PATIENCE, announce=False)
-        return catalog
+    def dossiers(self, runs: list[tuple[str, str]], *, evidence: bool) -> list[Dossier]:
+        return self._listing(
+            Dossiers, routes.DOSSIERS, routes.DossiersRequest(runs=runs, evidence=evidence)
+        ).runs
+
+    def space(self) -> Space:
+        return self._listing(Space, routes.SPACE)
 
     def logs(self, run: RunInfo, query: Query) -> Iterator[Event]:
         cursor = Cursor()
@@ -83,6 +88,14 @@ class RemoteVolume:
             fix = "A removal that has begun goes on. See what is left with --dry-run."
             raise Unreachable(error.cause, fix=error.fix if dry_run else fix) from None
         return report
+
+    def _listing(self, model: type[Model], path: str, body: BaseModel | None = None) -> Model:
+        def ask() -> Iterator[Model]:
+            with self._request("POST" if body else "GET", path, body) as response:
+                yield model.model_validate_json(response.read())
+
+        [answer] = self._persist(ask, _LISTING_PATIENCE, announce=False)
+        return answer
 
     def _persist(
         self,

@@ -10,6 +10,8 @@ from jobscribe.record.reading.events import Mark, Query
 RUNS = "/v1/runs"
 LOGS = "/v1/runs/{job}/{run}/logs"
 COPY = "/v1/runs/{job}/{run}/copy"
+DOSSIERS = "/v1/dossiers"
+SPACE = "/v1/space"
 PRUNE = "/v1/prune"
 
 
@@ -25,6 +27,12 @@ class LogsRequest(_Request):
 class CopyRequest(_Request):
     have: list[Copied] = []
     follow: bool = False
+
+
+class DossiersRequest(_Request):
+    # Each is a job's name and a run's ID.
+    runs: list[tuple[str, str]]
+    evidence: bool = False
 
 
 class PruneRequest(_Request):

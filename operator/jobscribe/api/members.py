@@ -1,0 +1,64 @@
+"""From a run's records to its pods and programs: which workers a pod holds, and what each one runs."""
+
+from typing import NamedTuple
+
+from jobscribe.api import names
+from jobscribe.api.template import worker_container
+from jobscribe.record.layout import MASTER
+from jobscribe.record.model import Manifest, Plan
+
+# Each attempt's record repeats the command, which may be a whole script. job.json has it in full.
+_LONGEST_COMMAND = 1000
+
+
+class Program(NamedTuple):
+    container: str = ""
+    image: str = ""
+    command: tuple[str, ...] = ()
+    working_dir: str = ""
+
+
+def workers_in_pod(plan: Plan, pod: str) -> range:
+    """Nobody, if the plan has no such pod."""
+    group, ordinal = ["", "", *pod.split("-")][-2:]
+    if group == names.MASTER_GROUP and plan.master:
+        return plan.workers_of(MASTER)
+    if not (group.isdecimal() and ordinal.isdecimal() and int(group) < len(plan.groups)):
+        return range(0)
+    size = plan.groups[int(group)].workers_per_pod
+    return plan.workers_of(int(group))[int(ordinal) * size :][:size]
+
+
+def pod_of_worker(job: str, plan: Plan, worker: int) -> str:
+    if (group := plan.group_of(worker)) == MASTER:
+        return f"{names.stateful_set_name(job, names.MASTER_GROUP)}-0"
+    ordinal = plan.workers_of(group).index(worker) // plan.groups[group].workers_per_pod
+    return f"{names.stateful_set_name(job, group)}-{ordinal}"
+
+
+def programs(manifest: Manifest) -> dict[int, Program]:
+    """By group, of a job that was valid when it was submitted."""
+    spec = manifest.get("spec", {})
+    roles = {MASTER: spec.get("master"), **dict(enumerate(spec.get("workers", [])))}
+    found = {}
+    for group, role in roles.items():
+        if role:
+            container = worker_container(role["template"])
+            found[group] = Program(
+                container["name"],
+                container.get("image") or "",
+                _shortened([*container["command"], *(container.get("args") or [])]),
+                container.get("workingDir") or "",
+            )
+    return found
+
+
+def _shortened(words: list[str]) -> tuple[str, ...]:
+    kept: list[str] = []
+    room = _LONGEST_COMMAND
+    for word in map(str, words):
+        if len(word) > room:
+            return (*kept, f"{word[: max(room, 0)]}…")
+        kept.append(word)
+        room -= len(word) + 1
+    return tuple(kept)

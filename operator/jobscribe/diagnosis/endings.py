@@ -1,0 +1,160 @@
+"""Why one attempt did not succeed. A finding's message is a clause that follows the worker's name."""
+
+import signal
+
+from jobscribe.diagnosis.finding import UNKNOWN, Finding, first_fit
+from jobscribe.record.layout import log_name, worker_title
+from jobscribe.record.model import Attempt, Outcome
+
+_SHELL_SIGNAL_BASE = 128
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
+_EVICTIONS = {
+    "EvictionByEvictionAPI": "through the eviction API, as by a drain",
+    "Evicted": "by the kubelet, for lack of memory or disk",
+    "TerminationByKubelet": "by the kubelet, for lack of memory or disk or for a shutdown",
+    "Terminated": "by the kubelet, for a shutdown",
+    "DeletionByTaintManager": "by a NoExecute taint",
+}
+
+
+def _output(attempt: Attempt) -> str:
+    return f"Read {worker_title(attempt.worker)}'s output in logs/{log_name(attempt.worker)}.log.*"
+
+
+def _program(attempt: Attempt) -> str:
+    return attempt.command[0] if attempt.command else "its command"
+
+
+def out_of_memory(attempt: Attempt) -> Finding | None:
+    if attempt.reason != "OOMKilled":
+        return None
+    fix = f"Raise resources.limits.memory, or use less. {_output(attempt)}"
+    return Finding("OOMKilled", "was killed for lack of memory (OOMKilled)", fix)
+
+
+def command_not_found(attempt: Attempt) -> Finding | None:
+    if attempt.reason != "CommandNotFound":
+        return None
+    return Finding(
+        "CommandNotFound",
+        f"{attempt.ending}, since {_program(attempt)} or its interpreter does not exist",
+        f"Check command, workingDir and PATH against the image. {_output(attempt)}",
+    )
+
+
+def not_executable(attempt: Attempt) -> Finding | None:
+    if attempt.reason != "NotExecutable":
+        return None
+    return Finding(
+        "NotExecutable",
+        f"{attempt.ending}, since {_program(attempt)} cannot be executed",
+        f"Check the file's mode, its #! line and its processor type. {_output(attempt)}",
+    )
+
+
+def stopped_in_place(attempt: Attempt) -> Finding | None:
+    if attempt.reason != "StoppedInPlace":
+        return None
+    return Finding(
+        "StoppedInPlace",
+        f"{attempt.ending} on being told to stop while its pod stayed",
+        f"A failed liveness or startup probe does that, and so does a `kill`. {_output(attempt)}",
+    )
+
+
+def killed_by_signal(attempt: Attempt) -> Finding | None:
+    if attempt.signal is None:
+        return None
+    hint = ""
+    if attempt.signal in _CRASHES:
+        hint = "That signal marks a crash in the program or one of its libraries. "
+    elif attempt.signal == signal.SIGKILL:
+        hint = "Nothing reported an OOM kill, so the sender is not known. "
+    return Finding("Signal", attempt.ending, hint + _output(attempt))
+
+
+def exit_code(attempt: Attempt) -> Finding | None:
+    if not (code := attempt.exit_code):
+        return None
+    evidence = []
+    if code == 127:
+        evidence.append("A shell exits with 127 when it cannot find a command.")
+    elif code - _SHELL_SIGNAL_BASE in range(1, signal.SIGSYS + 1):
+        name = signal.Signals(code - _SHELL_SIGNAL_BASE).name
+        evidence.append(f"A shell exits with {code} when a program that it ran is killed by {name}.")
+    return Finding("ExitCode", attempt.ending, _output(attempt), evidence=tuple(evidence))
+
+
+def node_lost(attempt: Attempt) -> Finding | None:
+    # A pod that is evicted from a node that lives has time to seal its output.
+    silent = attempt.reason == "DeletionByTaintManager" and attempt.abandoned
+    if not silent and attempt.reason not in ("NodeLost", "DeletionByPodGC"):
+        return None
+    return Finding(
+        "NodeLost",
+        f"was lost with node {attempt.node}",
+        f"Ask an administrator about node {attempt.node}. What it had not shipped is missing from the log.",
+        subject=f"node {attempt.node}",
+    )
+
+
+def pod_lost(attempt: Attempt) -> Finding | None:
+    how = {
+        "PodLost": f"vanished with its pod from node {attempt.node}, with no last word",
+        "PodRestarted": f"died together with its sidecar on node {attempt.node}",
+    }.get(attempt.reason)
+    if not how:
+        return None
+    fix = "A node that restarts or is lost does that, and so does a deletion by force."
+    return Finding("PodLost", how, fix, subject=f"node {attempt.node}")
+
+
+def preempted(attempt: Attempt) -> Finding | None:
+    if attempt.reason not in ("PreemptionByScheduler", "Preempting"):
+        return None
+    return Finding(
+        "Preempted",
+        f"was preempted on node {attempt.node} by a pod of higher priority",
+        "To prevent it, give the template a higher priorityClassName.",
+    )
+
+
+def evicted(attempt: Attempt) -> Finding | None:
+    if not (how := _EVICTIONS.get(attempt.reason)):
+        return None
+    fix = (
+        "A PodDisruptionBudget can hold a drain off."
+        if attempt.reason == "EvictionByEvictionAPI"
+        else "Request all the memory and ephemeral-storage that the pod uses, and check the node."
+    )
+    return Finding(
+        "Evicted", f"was evicted from node {attempt.node} {how}", fix, subject=f"node {attempt.node}"
+    )
+
+
+def pod_deleted(attempt: Attempt) -> Finding | None:
+    if attempt.reason != "PodDeleted":
+        return None
+    return Finding("PodDeleted", f"was stopped because its pod {attempt.pod} was deleted")
+
+
+FAILURE_RULES = (
+    out_of_memory,
+    command_not_found,
+    not_executable,
+    stopped_in_place,
+    killed_by_signal,
+    exit_code,
+)
+INTERRUPTION_RULES = (node_lost, pod_lost, preempted, evicted, pod_deleted)
+
+
+def why_failed(attempt: Attempt) -> Finding:
+    return first_fit(FAILURE_RULES, attempt) or Finding(
+        UNKNOWN, f"{attempt.ending}, for a cause that no rule knows", _output(attempt)
+    )
+
+
+def why_interrupted(attempt: Attempt) -> Finding | None:
+    """None unless something outside the job took the pod away."""
+    return first_fit(INTERRUPTION_RULES, attempt) if attempt.outcome is Outcome.INTERRUPTED else None

@@ -1,0 +1,297 @@
+"""`why`'s answer. Its fields are those of `why -o json`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from jobscribe.diagnosis import failures, progress
+from jobscribe.diagnosis.endings import why_failed
+from jobscribe.diagnosis.finding import UNKNOWN, Finding, Object, quote
+from jobscribe.diagnosis.pods import condition, container_statuses
+from jobscribe.record.journal import Kind
+from jobscribe.record.layout import MASTER, worker_title
+from jobscribe.record.model import Attempt, Hold, Outcome, Record, Result, Verdict
+from jobscribe.record.reading.dossier import Dossier, LastLines
+from jobscribe.record.units import duration_text
+from jobscribe.record.wording import clock, first_few, name_workers, plural, sentence, shortfall_sentences
+
+# The operator sees a job within a second or so.
+OPERATOR_PATIENCE = timedelta(seconds=10)
+_MOST_RAW = 5
+_FINE = (None, Outcome.SUCCEEDED)
+_FIXES = {
+    "DeadlineExceeded": "Raise activeDeadlineSeconds, or see in the logs where the time went.",
+    "StartTimeout": "Mend what held the job, or raise startTimeout, and apply it again.",
+}
+
+
+class Failure(Record):
+    attempt: Attempt
+    stdout: list[str]
+    stderr: list[str]
+
+
+class LikeFailures(Record):
+    workers: list[int]
+    ending: str
+    last_line: str
+
+
+class Remark(Record):
+    cause: str
+    message: str
+    evidence: list[str]
+    next: str
+
+
+class Explanation(Record):
+    job: str
+    namespace: str
+    run: str
+    # Pending, Held, Running, Succeeded, Failed or Deleted.
+    state: str
+    # As in the Held or Failed condition, if there is one.
+    reason: str
+    # The rule that fitted. Empty when nothing is wrong.
+    cause: str
+    verdict: str
+    evidence: list[str]
+    next: str
+    first_failure: Failure | None
+    other_failures: list[LikeFailures]
+    also: list[Remark]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A deleted job has only its dossier, and one that never reached its volume has none."""
+
+    now: datetime
+    dossier: Dossier | None = None
+    job: Object = field(default_factory=dict)
+    pods: Sequence[Object] = ()
+    # Why the run could not be read, for a job that has one.
+    unreadable: str = ""
+    spools: Mapping[str, progress.Spool] = field(default_factory=dict)
+    silent_after_seconds: float = 300
+
+    @property
+    def status(self) -> Object:
+        return self.job.get("status") or {}
+
+    @property
+    def verdict(self) -> Verdict | None:
+        if self.dossier and self.dossier.info.verdict:
+            return self.dossier.info.verdict
+        return Verdict.model_validate(self.status["verdict"]) if "verdict" in self.status else None
+
+    @property
+    def hold(self) -> Finding | None:
+        if not self.job:
+            return (
+                Finding.of_hold(self.dossier.info.hold) if self.dossier and self.dossier.info.hold else None
+            )
+        return hold_of(self.job)
+
+    @property
+    def blockage(self) -> str:
+        """Why running programs' output does not reach the volume."""
+        if self.verdict or not self.status.get("workers", {}).get("running"):
+            return ""
+        flowing = condition(self.job, "LogsFlowing")
+        return str(flowing["message"]) if flowing.get("status") == "False" else self.unreadable
+
+
+def hold_of(job: Object) -> Finding | None:
+    """What holds a job, or held it when its verdict was fixed."""
+    if stored := (job.get("status") or {}).get("hold"):
+        return Finding.of_hold(Hold.model_validate(stored))
+    # An older CRD drops status.hold.
+    held = condition(job, "Held")
+    return Finding(held["reason"], held["message"]) if held.get("status") == "True" else None
+
+
+def operator_unseen(job: Object, now: datetime) -> Finding | None:
+    if not job or job.get("status"):
+        return None
+    age = now - datetime.fromisoformat(job["metadata"]["creationTimestamp"])
+    if age < OPERATOR_PATIENCE:
+        return None
+    return Finding(
+        progress.OPERATOR_NOT_RUNNING,
+        f"The operator is not running, or does not serve namespace {job['metadata']['namespace']}.",
+        progress.OPERATOR_FIX,
+        evidence=(f"The job was made {duration_text(age.total_seconds())} ago, and has no status.",),
+    )
+
+
+def explain(facts: Facts) -> Explanation:
+    dossier, verdict = facts.dossier, facts.verdict
+    main, *others = _ended(facts, verdict) if verdict else _live(facts)
+    succeeded = verdict and verdict.result is Result.SUCCEEDED
+    standing = failures.standing_failures(dossier.info, dossier.attempts) if dossier and not succeeded else []
+    quotes = {(each.worker, each.attempt): each for each in dossier.last_lines} if dossier else {}
+    rest = failures.followers(standing[0], standing, dossier.attempts) if dossier and standing else []
+    metadata = facts.job.get("metadata", {})
+    return Explanation(
+        job=dossier.info.job if dossier else metadata["name"],
+        namespace=dossier.info.namespace if dossier else metadata["namespace"],
+        run=dossier.info.run if dossier else facts.status.get("run", ""),
+        state=_state(facts),
+        reason=verdict.reason if verdict else facts.hold.reason if facts.hold else "",
+        cause=main.cause,
+        verdict=main.message,
+        evidence=[*main.evidence, *_notes(facts, standing)],
+        next=main.fix,
+        first_failure=_quoted(standing[0], quotes.get(standing[0].key)) if standing else None,
+        other_failures=[
+            LikeFailures(
+                workers=sorted(each.worker for each in group.attempts),
+                ending=group.attempts[0].ending,
+                last_line=group.last_line,
+            )
+            for group in failures.group_alike(rest, quotes)
+        ],
+        also=[
+            Remark(cause=each.cause, message=each.message, evidence=list(each.evidence), next=each.fix)
+            for each in others
+        ],
+    )
+
+
+def _state(facts: Facts) -> str:
+    if facts.verdict:
+        return facts.verdict.result
+    if facts.hold:
+        return "Held"
+    return "Running" if facts.dossier and facts.dossier.attempts else facts.status.get("phase", "Pending")
+
+
+def _ended(facts: Facts, verdict: Verdict) -> Iterator[Finding]:
+    dossier, hold = facts.dossier, facts.hold
+    succeeded = verdict.result is Result.SUCCEEDED
+    plain = Finding("" if succeeded else verdict.reason, verdict.message, _FIXES.get(verdict.reason, ""))
+    if hold and verdict.reason == "StartTimeout":
+        yield plain._replace(rule=hold.cause, evidence=hold.evidence)
+    else:
+        yield (dossier and failures.why_backoff(dossier.info, dossier.attempts)) or plain
+        if hold and not succeeded:
+            yield hold._replace(message=f"It was held when it ended. {hold.message}")
+    if dossier:
+        silent = None if succeeded else progress.silent_workers(dossier, facts.silent_after_seconds)
+        yield from filter(None, [progress.operator_away(dossier), silent, progress.was_stalled(dossier)])
+        yield from progress.interruptions(dossier)
+
+
+def _live(facts: Facts) -> list[Finding]:
+    """What is wrong now comes first, and what the run has got over comes last."""
+    dossier = facts.dossier
+    present = [
+        operator_unseen(facts.job, facts.now),
+        facts.hold,
+        progress.spool_full(facts.blockage, facts.spools),
+    ]
+    past: list[Finding | None] = []
+    if dossier:
+        # Output that cannot reach the volume is no silence.
+        silent = None if facts.blockage else progress.silent_workers(dossier, facts.silent_after_seconds)
+        present = [_writer_gone(dossier), progress.operator_away(dossier), *present, silent]
+        past = [_retrying(dossier), *progress.interruptions(dossier), progress.was_stalled(dossier)]
+    if found := list(filter(None, present + past)):
+        return found
+    return [_no_rule_fits(facts)]
+
+
+def _writer_gone(dossier: Dossier) -> Finding | None:
+    if not dossier.orphaned or dossier.info.namespace:
+        return None
+    return Finding(
+        "RunnerGone", "The command that ran the job died before the job had ended.", "Run it again."
+    )
+
+
+def _retrying(dossier: Dossier) -> Finding | None:
+    info = dossier.info
+    if not (standing := failures.standing_failures(info, dossier.attempts)):
+        return None
+    first = standing[0]
+    finding = why_failed(first)
+    count = sum(each.worker == first.worker for each in standing)
+    so_far = (
+        "all start again" if info.plan.restart_together else f"it has failed {plural(count, 'time')} so far"
+    )
+    story = f"{worker_title(first.worker)} {finding.message}; {so_far}"
+    return finding._replace(message=sentence(f"{story}, and backoffLimit is {info.plan.backoff_limit}"))
+
+
+def _no_rule_fits(facts: Facts) -> Finding:
+    dossier = facts.dossier
+    if not dossier:
+        if not facts.status:
+            return Finding("", "The job was submitted just now, and the operator has yet to see it.")
+        return Finding(UNKNOWN, "No rule finds a fault, but the run cannot be read.", evidence=_raw(facts))
+    latest = {attempt.worker: attempt.outcome for attempt in dossier.attempts}
+    members = dossier.info.plan.members
+    if waiting := [worker for worker in members if latest.get(worker, Outcome.FAILED) not in _FINE]:
+        message = f"No rule explains why {name_workers(waiting)} {'wait' if waiting[1:] else 'waits'}."
+        fix = "Pods that are starting need only time. Ask again, or see `kubectl describe pod`."
+        return Finding(UNKNOWN, message, fix, evidence=_raw(facts))
+    running = sum(outcome is None for worker, outcome in latest.items() if worker != MASTER)
+    total = plural(dossier.info.plan.worker_count, "worker")
+    return Finding("", f"No rule finds a fault, with {running} of {total} running.")
+
+
+def _raw(facts: Facts) -> tuple[str, ...]:
+    lines = []
+    for pod in [pod for pod in facts.pods if condition(pod, "Ready").get("status") != "True"][:_MOST_RAW]:
+        states = [
+            f"{status['name']} {state} {details.get('reason', '')}".strip()
+            for status in container_statuses(pod)
+            for state, details in status.get("state", {}).items()
+        ]
+        where = pod["spec"].get("nodeName") or f"no node yet from {pod['spec'].get('schedulerName')}"
+        lines.append(
+            f"Pod {pod['metadata']['name']}: {', '.join([pod['status'].get('phase', ''), where, *states])}"
+        )
+    events = [entry for entry in (facts.dossier.journal if facts.dossier else []) if entry.kind == Kind.EVENT]
+    lines += [
+        f"Event on {e.details.get('object')}: {e.reason}: {quote(e.message)}" for e in events[-_MOST_RAW:]
+    ]
+    return tuple(lines)
+
+
+def _notes(facts: Facts, standing: list[Attempt]) -> Iterator[str]:
+    """Evidence that holds whatever the cause."""
+    if facts.unreadable and not facts.hold and facts.unreadable != facts.blockage:
+        yield f"The run's record could not be read. {facts.unreadable}"
+    if not (dossier := facts.dossier):
+        return
+    verdict = dossier.info.verdict
+    if dossier.orphaned and dossier.info.namespace:
+        yield "This is a copy of a run that had not ended."
+    cut = [each.worker for each in dossier.attempts if each.reason == "JobEnded"]
+    if cut and verdict and verdict.result is not Result.SUCCEEDED and verdict.reason != failures.BACKOFF:
+        yield f"Stopped because the job had ended: {name_workers(cut)}."
+    failed, succeeded = (
+        {each.worker for each in dossier.attempts if each.outcome is outcome}
+        for outcome in (Outcome.FAILED, Outcome.SUCCEEDED)
+    )
+    if (recovered := failed & succeeded) and not dossier.info.plan.restart_together:
+        yield sentence(f"{name_workers(sorted(recovered))} failed, and succeeded on a later attempt")
+    blamed = {each.pod_uid for each in standing[:1]}
+    for entry in dossier.journal:
+        if entry.kind == Kind.NODE and not entry.details.get("healthy"):
+            if entry.details.get("type") == "Ready" or entry.details.get("status") == "True":
+                state = f"{entry.details.get('type')}={entry.details.get('status')}"
+                yield f"Node {entry.node} became {state} at {clock(entry.time)}: {entry.message}"
+        elif entry.kind == Kind.EVENT and entry.reason == "Unhealthy" and entry.pod_uid in blamed:
+            blamed.clear()
+            yield f"Event on pod {entry.pod}: {entry.message}"
+    if missing := shortfall_sentences(dossier.attempts):
+        yield f"The logs are incomplete. {first_few(missing)}"
+
+
+def _quoted(attempt: Attempt, lines: LastLines | None) -> Failure:
+    return Failure(
+        attempt=attempt, stdout=lines.stdout if lines else [], stderr=lines.stderr if lines else []
+    )

@@ -1,0 +1,110 @@
+"""Which of a run's failures came first, and which of the others are alike."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from jobscribe.diagnosis.endings import why_failed, why_interrupted
+from jobscribe.diagnosis.finding import Finding
+from jobscribe.record.layout import worker_title
+from jobscribe.record.model import Attempt, Outcome, RunInfo
+from jobscribe.record.reading.dossier import LastLines
+from jobscribe.record.wording import plural, sentence
+
+BACKOFF = "BackoffLimitExceeded"
+# Peers notice a lost worker a little after its replacement may have started.
+_AFTERMATH = timedelta(seconds=30)
+_PARTICULARS = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|[0-9]+")
+
+
+class Alike(NamedTuple):
+    attempts: list[Attempt]
+    # Of the earliest of them.
+    last_line: str
+
+
+def end_of(attempt: Attempt) -> datetime:
+    return attempt.ended or attempt.started
+
+
+def standing_failures(info: RunInfo, attempts: Sequence[Attempt]) -> list[Attempt]:
+    """Earliest first. A failure that its worker, or its round, has got over explains nothing."""
+    failed = [attempt for attempt in attempts if attempt.outcome is Outcome.FAILED]
+    if info.plan.restart_together:
+        last_round = max((attempt.attempt for attempt in failed), default=0)
+        failed = [attempt for attempt in failed if attempt.attempt == last_round]
+    else:
+        recovered = {attempt.worker for attempt in attempts if attempt.outcome is Outcome.SUCCEEDED}
+        failed = [attempt for attempt in failed if attempt.worker not in recovered]
+    return sorted(failed, key=end_of)
+
+
+def last_straw(info: RunInfo, failures: Sequence[Attempt]) -> Attempt | None:
+    """The failure that was one more than its worker was allowed."""
+    counts: defaultdict[int, int] = defaultdict(int)
+    for attempt in [] if info.plan.restart_together else failures:
+        counts[attempt.worker] += 1
+        if counts[attempt.worker] > info.plan.backoff_limit:
+            return attempt
+    return None
+
+
+def taken_away_before(first: Attempt, attempts: Sequence[Attempt]) -> Attempt | None:
+    """Another worker that had been interrupted, and was not back or only just, when `first` failed."""
+    starts = {attempt.key: attempt.started for attempt in attempts}
+    absent = [
+        attempt
+        for attempt in attempts
+        if attempt.worker != first.worker
+        and first.started <= end_of(attempt) <= end_of(first)
+        and starts.get((attempt.worker, attempt.attempt + 1), end_of(first)) >= end_of(first) - _AFTERMATH
+        and why_interrupted(attempt)
+    ]
+    return min(absent, key=end_of, default=None)
+
+
+def why_backoff(info: RunInfo, attempts: Sequence[Attempt]) -> Finding | None:
+    """The verdict on a run that ran out of retries, for its condition, summary.txt and `why` alike."""
+    if not info.verdict or info.verdict.reason != BACKOFF:
+        return None
+    if not (failures := standing_failures(info, attempts)):
+        return None
+    first, straw = failures[0], last_straw(info, failures)
+    finding = why_failed(first)
+    story = f"{worker_title(first.worker)} {finding.message}"
+    if (gone := taken_away_before(first, attempts)) and (outside := why_interrupted(gone)):
+        story = f"{worker_title(gone.worker)} {outside.message}, and then {story}"
+        finding = outside._replace(fix=f"{outside.fix} {finding.fix}".strip())
+    times = plural(info.plan.backoff_limit + 1, "time")
+    if straw and straw.worker != first.worker:
+        story += f"; after it, {worker_title(straw.worker)} failed {times}"
+    elif info.plan.backoff_limit:
+        story += f"; {'it' if straw else 'the job'} failed {times}"
+    message = sentence(f"{story}, and backoffLimit is {info.plan.backoff_limit}")
+    return finding._replace(reason=BACKOFF, rule=finding.cause, message=message)
+
+
+def followers(first: Attempt, failures: Sequence[Attempt], attempts: Sequence[Attempt]) -> list[Attempt]:
+    """The other workers that went down after the first, each by its latest failure."""
+    late = [
+        attempt.model_copy(update={"reason": ""})
+        for attempt in attempts
+        if attempt.crashed_while_stopped and end_of(attempt) >= end_of(first)
+    ]
+    return list({each.worker: each for each in [*late, *failures] if each.worker != first.worker}.values())
+
+
+def last_line(lines: LastLines | None) -> str:
+    return (lines.stderr or lines.stdout or [""])[-1] if lines else ""
+
+
+def group_alike(failures: Sequence[Attempt], quotes: Mapping[tuple[int, int], LastLines]) -> list[Alike]:
+    """Alike means the same ending and the same last line, but for its numbers, addresses and IDs."""
+    groups: dict[tuple[str, str], Alike] = {}
+    for attempt in failures:
+        line = last_line(quotes.get(attempt.key))
+        key = attempt.ending, _PARTICULARS.sub("#", line)
+        groups.setdefault(key, Alike([], line)).attempts.append(attempt)
+    return sorted(groups.values(), key=lambda group: -len(group.attempts))

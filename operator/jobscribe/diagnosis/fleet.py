@@ -1,0 +1,154 @@
+"""`doctor`'s look at all jobs together: causes that they share, and pods that do not match them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from jobscribe.api import names
+from jobscribe.diagnosis.checks import Check, Result, checked
+from jobscribe.diagnosis.explanation import hold_of
+from jobscribe.diagnosis.finding import Finding, Object
+from jobscribe.diagnosis.nodes import Node
+from jobscribe.diagnosis.pods import condition
+from jobscribe.record.wording import plural
+
+_POD_INDEX = "apps.kubernetes.io/pod-index"
+_MOST_NAMED = 8
+# These are somebody's choice, or pass by themselves.
+_HARMLESS = ("Suspended", "PreviousRunEnding")
+# A busy cluster is not a broken one.
+_QUEUEING = ("TooLittleFree", "SchedulingGated")
+
+
+def title(body: Object) -> str:
+    return f"{body['metadata']['namespace']}/{body['metadata']['name']}"
+
+
+def is_live(job: Object) -> bool:
+    return "verdict" not in (job.get("status") or {}) and "deletionTimestamp" not in job["metadata"]
+
+
+def trouble_of(job: Object) -> Finding | None:
+    if not is_live(job):
+        return None
+    flowing = condition(job, "LogsFlowing")
+    if flowing.get("reason") == "VolumeNotWritable":
+        return Finding(flowing["reason"], flowing["message"], subject=f"claim {job['status'].get('claim')}")
+    hold = hold_of(job)
+    return hold if hold and hold.reason not in _HARMLESS else None
+
+
+def held_jobs(jobs: Sequence[Object]) -> Iterator[Check]:
+    groups: defaultdict[tuple[str, str, str], list[tuple[str, Finding]]] = defaultdict(list)
+    for job in jobs:
+        if finding := trouble_of(job):
+            namespaced = finding.subject.startswith(("quota", "claim", "Secret", "ConfigMap", "Pod Security"))
+            scope = job["metadata"]["namespace"] if namespaced else "" if finding.subject else title(job)
+            groups[finding.cause, finding.subject, scope].append((title(job), finding))
+    for (cause, subject, _), members in sorted(groups.items(), key=lambda item: -len(item[1])):
+        held, example = [name for name, _ in members], members[0][1]
+        if len(members) == 1:
+            yield checked("held-jobs", Result.WARNING, f"{held[0]}: {example.message}", example.fix, held)
+        else:
+            message = (
+                f"{len(held)} jobs share one cause, {cause} ({subject}): {_listed(held)}. {example.message}"
+            )
+            result = Result.WARNING if cause in _QUEUEING else Result.FAULT
+            yield checked("shared-cause", result, message, example.fix, held)
+    if not groups:
+        yield checked("held-jobs", Result.OK, "No job is stuck.")
+
+
+def nodes_down(nodes: Sequence[Node] | None, pods: Sequence[Object]) -> Iterator[Check]:
+    if nodes is None:
+        yield checked(
+            "nodes", Result.SKIPPED, "You may not read nodes. A lost one shows in the jobs that it holds."
+        )
+        return
+    down = [(node, state) for node in nodes if (state := node.not_ready)]
+    for node, state in down:
+        there = [pod for pod in pods if pod["spec"].get("nodeName") == node.name]
+        jobs = sorted({_job_title(pod) for pod in there if names.JOB_LABEL in pod["metadata"]["labels"]})
+        message = f"Node {node.name} has been Ready={state.status} since {state.since}"
+        message += f", with {plural(len(there), 'pod')} of jobscribe's." if there else "."
+        result = Result.FAULT if there else Result.WARNING
+        yield checked("nodes", result, message, f"See why: kubectl describe node {node.name}", jobs)
+    if not down:
+        yield checked("nodes", Result.OK, "Every node is ready.")
+
+
+def workers(jobs: Sequence[Object], pods: Sequence[Object]) -> Iterator[Check]:
+    """Compares the pods that the jobs want with those that exist. `jobs` must have been listed last."""
+    by_name = {title(job): job for job in jobs}
+    places: defaultdict[tuple[str, str], list[Object]] = defaultdict(list)
+    for pod in pods:
+        labels = pod["metadata"]["labels"]
+        if names.RUN_LABEL in labels and names.JOB_LABEL in labels:
+            ordinal = labels.get(_POD_INDEX, pod["metadata"]["name"].rpartition("-")[2])
+            places[_job_title(pod), f"{labels.get(names.GROUP_LABEL)}-{ordinal}"].append(pod)
+    wanted = {name: _wanted(job) for name, job in by_name.items()}
+    found = []
+    for name, job in by_name.items():
+        run = (job.get("status") or {}).get("run")
+        present = {place: _of_run(places.get((name, place), []), run) for place in wanted[name]}
+        if missing := [place for place in present if not present[place] and _should_have_pods(job)]:
+            listed = _listed(
+                [f"{wanted[name][place]} (pod {job['metadata']['name']}-{place})" for place in missing]
+            )
+            # A held job's pods are missing for a cause that has been reported.
+            result = Result.WARNING if hold_of(job) else Result.FAULT
+            fix = f"Ask: jobscribe why {job['metadata']['name']} -n {job['metadata']['namespace']}"
+            found.append(checked("missing-workers", result, f"{name} lacks {listed}.", fix, [name]))
+        for place, twins in present.items():
+            if len(twins) > 1:
+                message = f"{name} has {wanted[name][place]} more than once, in pods {_names(twins)}."
+                fix = f"Delete all but {job['metadata']['name']}-{place}."
+                found.append(checked("duplicate-workers", Result.FAULT, message, fix, [name]))
+    orphans: defaultdict[str, list[Object]] = defaultdict(list)
+    for (name, place), there in places.items():
+        status = by_name.get(name, {}).get("status") or {}
+        is_wanted = place in wanted.get(name, {}) and "completionTime" not in status
+        own = _of_run(there, status.get("run")) if is_wanted else []
+        orphans[name] += [
+            pod for pod in there if pod not in own and "deletionTimestamp" not in pod["metadata"]
+        ]
+    for name, there in orphans.items():
+        if there:
+            message = f"No run of {name} wants the {'pods' if there[1:] else 'pod'} {_names(there)}."
+            fix = "Delete them, and their StatefulSet if its job has gone."
+            found.append(checked("orphaned-workers", Result.FAULT, message, fix, [name]))
+    yield from found or [checked("workers", Result.OK, "No worker is missing, duplicated or orphaned.")]
+
+
+def _should_have_pods(job: Object) -> bool:
+    return is_live(job) and "path" in (job.get("status") or {}) and not job["spec"].get("suspend")
+
+
+def _wanted(job: Object) -> dict[str, str]:
+    """From the end of each pod's name to the workers in it."""
+    wanted = {f"{names.MASTER_GROUP}-0": "the master"} if job["spec"].get("master") else {}
+    first = 0
+    for index, group in enumerate(job["spec"]["workers"]):
+        size = group.get("workersPerPod", 1)
+        for ordinal in range(group["replicas"]):
+            wanted[f"{index}-{ordinal}"] = (
+                f"workers {first}-{first + size - 1}" if size > 1 else f"worker {first}"
+            )
+            first += size
+    return wanted
+
+
+def _of_run(pods: list[Object], run: str | None) -> list[Object]:
+    return [pod for pod in pods if pod["metadata"]["labels"][names.RUN_LABEL] == run]
+
+
+def _job_title(pod: Object) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['labels'][names.JOB_LABEL]}"
+
+
+def _names(pods: list[Object]) -> str:
+    return _listed(sorted(pod["metadata"]["name"] for pod in pods))
+
+
+def _listed(words: list[str]) -> str:
+    more = len(words) - _MOST_NAMED
+    return ", ".join(words[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

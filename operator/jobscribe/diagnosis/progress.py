@@ -1,0 +1,139 @@
+"""What slows a run that is neither held nor failed, or slowed one that has ended."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from jobscribe.diagnosis.endings import why_interrupted
+from jobscribe.diagnosis.failures import end_of
+from jobscribe.diagnosis.finding import Finding, quote
+from jobscribe.record.journal import OPERATOR_AWAY, Kind
+from jobscribe.record.layout import worker_title
+from jobscribe.record.model import Attempt
+from jobscribe.record.reading.dossier import Dossier
+from jobscribe.record.units import duration_text, size_text
+from jobscribe.record.wording import clock, name_workers, sentence
+
+OPERATOR_NOT_RUNNING = "OperatorNotRunning"
+OPERATOR_FIX = (
+    "Running workers go on, but no job starts or ends. Run `jobscribe doctor`, or tell an administrator."
+)
+SPOOL_FULL = "SpoolFull"
+_NOTABLE_STALL_SECONDS = 1
+# The tap frees its spool in segments, so it is held a little short of the limit.
+_FULL_SHARE = 0.75
+_MOST_LISTED = 5
+
+
+class Spool(NamedTuple):
+    """One pod's, as its sidecar reports it."""
+
+    used: int
+    size: int
+
+
+def operator_away(dossier: Dossier) -> Finding | None:
+    marks = [entry for entry in dossier.journal if entry.reason == OPERATOR_AWAY]
+    if dossier.info.closed or not marks or marks[-1].kind != Kind.GAP:
+        return None
+    return Finding(
+        OPERATOR_NOT_RUNNING,
+        f"The operator is not running, or is cut off: the archive last heard it at {clock(marks[-1].time)}.",
+        OPERATOR_FIX,
+    )
+
+
+def spool_full(blockage: str, spools: Mapping[str, Spool]) -> Finding | None:
+    """`blockage` says why output does not reach the volume. Only sidecars know how full they are."""
+    if not blockage:
+        return None
+    evidence = [
+        f"The spool of pod {pod} holds {size_text(spool.used)} of {size_text(spool.size)}."
+        for pod, spool in spools.items()
+    ]
+    full = [pod for pod, spool in spools.items() if spool.used >= spool.size * _FULL_SHARE]
+    fix = "Mend the archive or its claim: `jobscribe doctor` checks both."
+    if full:
+        message = (
+            f"The spool of pod {full[0]} is full, so its program is stalled when it prints, "
+            "and loses output after logging.maxStall."
+        )
+        return Finding(SPOOL_FULL, message, fix, evidence=(blockage, *evidence))
+    message = "Output is not reaching the volume, so a program may be stalled once its spool is full."
+    return Finding("LogsNotFlowing", message, fix, evidence=(blockage, *evidence))
+
+
+def was_stalled(dossier: Dossier) -> Finding | None:
+    stalled = [attempt for attempt in dossier.attempts if attempt.stalled_seconds >= _NOTABLE_STALL_SECONDS]
+    if not stalled:
+        return None
+    longest = max(attempt.stalled_seconds for attempt in stalled)
+    who = name_workers(sorted({attempt.worker for attempt in stalled}))
+    return Finding(
+        SPOOL_FULL,
+        f"A full spool stalled {who} for up to {duration_text(longest)}.",
+        "The archive was away or slower than the program. Print less, or raise logging.spoolSize.",
+    )
+
+
+def silent_workers(dossier: Dossier, after_seconds: float) -> Finding | None:
+    """Judged by the peers in the same group, and not by the clock, so that a quiet job is not blamed."""
+    groups: defaultdict[int, dict[int, datetime]] = defaultdict(dict)
+    latest = {attempt.worker: attempt for attempt in dossier.attempts}
+    for worker, attempt in latest.items():
+        if attempt.outcome is None or attempt.reason == "JobEnded":
+            heard = max(attempt.started, dossier.last_output.get(worker, attempt.started))
+            groups[dossier.info.plan.group_of(worker)][worker] = heard
+    lags: dict[int, float] = {}
+    for group in groups.values():
+        printing = [time for worker, time in group.items() if time > latest[worker].started]
+        # More than half must print: in many jobs only the first worker ever does.
+        if 2 * len(printing) > len(group):
+            usual = statistics.median_high(time.timestamp() for time in group.values())
+            lags |= {worker: usual - time.timestamp() for worker, time in group.items()}
+    silent = sorted((worker for worker, lag in lags.items() if lag >= after_seconds), key=lambda w: -lags[w])
+    if not silent:
+        return None
+    evidence = [
+        sentence(
+            f"{worker_title(worker)}, in pod {latest[worker].pod} on {latest[worker].node}, "
+            + (
+                f"last printed at {clock(dossier.last_output[worker])}"
+                if worker in dossier.last_output
+                else "has printed nothing"
+            )
+        )
+        for worker in silent[:_MOST_LISTED]
+    ]
+    return Finding(
+        "WorkerSilent",
+        sentence(
+            f"{name_workers(sorted(silent))} went silent while the others printed "
+            f"for {duration_text(lags[silent[0]])} more"
+        ),
+        "It may hang, or only be quiet. Read its last lines with `jobscribe logs`, and look inside its pod.",
+        evidence=tuple(evidence),
+    )
+
+
+def interruptions(dossier: Dossier) -> list[Finding]:
+    """One for each cause, the latest first."""
+    by_cause: dict[str, list[tuple[Attempt, Finding]]] = {}
+    for attempt in sorted(dossier.attempts, key=end_of, reverse=True):
+        if finding := why_interrupted(attempt):
+            by_cause.setdefault(finding.cause, []).append((attempt, finding))
+    found = []
+    for (attempt, finding), *earlier in by_cause.values():
+        evidence = [f"Attempt {attempt.attempt} ended at {clock(end_of(attempt))}. That is no failure."]
+        evidence += [
+            f"Kubernetes says {entry.reason}: {quote(entry.message)}"
+            for entry in dossier.journal
+            if (entry.kind, entry.pod_uid) == (Kind.DISRUPTED, attempt.pod_uid)
+        ]
+        if earlier:
+            evidence.append(f"The same befell {name_workers(sorted({each.worker for each, _ in earlier}))}.")
+        message = sentence(f"{worker_title(attempt.worker)} {finding.message}")
+        found.append(finding._replace(message=message, evidence=tuple(evidence)))
+    return found

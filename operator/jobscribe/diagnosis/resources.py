@@ -1,0 +1,59 @@
+"""What a pod asks of a node, added up as the scheduler does."""
+
+import re
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+
+from jobscribe.diagnosis.finding import Object
+
+Amounts = dict[str, Fraction]
+
+_QUANTITY = re.compile(r"([+-]?[0-9.]+(?:[eE][+-]?[0-9]+)?)([numkMGTPE]|[KMGTPE]i)?")
+_FACTORS = {
+    **{f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", 1)},
+    **{letter: Fraction(1000) ** power for power, letter in enumerate("num kMGTPE", -3)},
+}
+
+
+def parse_amounts(quantities: Mapping[str, object] | None) -> Amounts:
+    """Of quantities that the API server has accepted."""
+    found = ((name, _QUANTITY.fullmatch(str(text))) for name, text in (quantities or {}).items())
+    return {name: Fraction(match[1]) * _FACTORS[match[2] or " "] for name, match in found if match}
+
+
+def add(*parts: Amounts) -> Amounts:
+    names = {name for part in parts for name in part}
+    return {name: sum((part.get(name, Fraction()) for part in parts), Fraction()) for name in names}
+
+
+def _most(parts: Iterable[Amounts]) -> Amounts:
+    most: Amounts = {}
+    for part in parts:
+        most |= {name: amount for name, amount in part.items() if amount > most.get(name, 0)}
+    return most
+
+
+def requests_of(pod: Object) -> Amounts:
+    def own(holder: Object) -> Amounts:
+        return parse_amounts((holder.get("resources") or {}).get("requests"))
+
+    spec = pod["spec"]
+    sidecars: Amounts = {}
+    peaks = []
+    for container in spec.get("initContainers", []):
+        peaks.append(add(sidecars, own(container)))
+        if container.get("restartPolicy") == "Always":
+            sidecars = peaks[-1]
+    peaks.append(add(sidecars, *map(own, spec["containers"])))
+    return add(_most(peaks) | own(spec), parse_amounts(spec.get("overhead")), {"pods": Fraction(1)})
+
+
+def amount_text(name: str, amount: Fraction) -> str:
+    if name in ("memory", "ephemeral-storage") or name.startswith("hugepages-"):
+        unit = next((unit for unit in ("Ti", "Gi", "Mi", "Ki") if amount >= _FACTORS[unit]), " ")
+        return f"{_decimal(amount / _FACTORS[unit], 2)}{unit}".strip()
+    return _decimal(amount, 3)
+
+
+def _decimal(amount: Fraction, places: int) -> str:
+    return f"{float(amount):.{places}f}".rstrip("0").removesuffix(".")

@@ -1,0 +1,242 @@
+"""Why a pod has no node. The scheduler's message says which kind of trouble, and the nodes say how much."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+
+from jobscribe.diagnosis.finding import UNKNOWN, Finding, Object, first_fit, quote
+from jobscribe.diagnosis.nodes import Node, required_terms
+from jobscribe.diagnosis.resources import Amounts, amount_text, requests_of
+
+REASON = "Unschedulable"
+TOO_LITTLE_FREE = "TooLittleFree"
+CLAIM_UNBOUND = "ClaimUnbound"
+
+
+@dataclass(frozen=True)
+class Unplaced:
+    pod: Object
+    # The message of its PodScheduled condition.
+    said: str
+    # None where nodes may not be read.
+    nodes: Sequence[Node] | None = None
+    # By node, what its pods have requested. None if that was not measured.
+    used: Mapping[str, Amounts] | None = None
+    # The pod's claims that are not bound, and the latest word about each.
+    unbound: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return str(self.pod["metadata"]["name"])
+
+    @property
+    def filters(self) -> str:
+        """Without what the scheduler adds about preemption and devices, which comes and goes."""
+        return quote(re.split(r"\s+(?:preemption:|no new claims to deallocate)", self.said)[0])
+
+    @cached_property
+    def requests(self) -> Amounts:
+        return requests_of(self.pod)
+
+    @cached_property
+    def lacking(self) -> list[str]:
+        names = {name.rstrip(".") for name in re.findall(r"Insufficient ([^\s,]+)", self.filters)}
+        return sorted(names | ({"pods"} if "Too many pods" in self.filters else set()))
+
+    @cached_property
+    def selected(self) -> list[Node]:
+        return [node for node in self.nodes or [] if node.is_selected_by(self.pod)]
+
+    @cached_property
+    def large_enough(self) -> list[Node]:
+        return [node for node in self.selected if node.could_hold(self.requests)]
+
+    @cached_property
+    def candidates(self) -> list[Node]:
+        """The nodes that would take the pod if they were empty."""
+        return [node for node in self.large_enough if not node.taints_against(self.pod)]
+
+    def amounts(self, amounts: Amounts) -> str:
+        return " and ".join(
+            f"{amount_text(name, amounts.get(name, Fraction()))} {name}" for name in self.lacking
+        )
+
+
+def gated(case: Unplaced) -> Finding | None:
+    if not (gates := [gate["name"] for gate in case.pod["spec"].get("schedulingGates", [])]):
+        return None
+    return Finding(
+        REASON,
+        f"Pod {case.name} waits at the scheduling gate {', '.join(gates)}.",
+        "Whatever set the gate, such as a queue manager, must admit it.",
+        rule="SchedulingGated",
+        subject=f"gate {gates[0]}",
+    )
+
+
+def claim_missing(case: Unplaced) -> Finding | None:
+    if not (found := re.search(r'persistentvolumeclaim "([^"]+)" not found', case.said)):
+        return None
+    return Finding(
+        REASON,
+        f"Pod {case.name} mounts PersistentVolumeClaim {found[1]}, which does not exist.",
+        "Create the claim, and the job goes on.",
+        rule="ClaimMissing",
+        subject=f"claim {found[1]}",
+    )
+
+
+def is_about_claims(said: str) -> bool:
+    return bool(re.search("unbound immediate|available persistent volumes|enough free storage", said))
+
+
+def claim_unbound(case: Unplaced) -> Finding | None:
+    if not is_about_claims(case.said) or not case.unbound:
+        return None
+    name, word = min(case.unbound.items())
+    return Finding(
+        REASON,
+        f"Pod {case.name} waits for PersistentVolumeClaim {name}, which is not bound to a volume.",
+        f"Check its storage class, size and access mode: kubectl describe pvc {name}",
+        rule=CLAIM_UNBOUND,
+        subject=f"claim {name}",
+        evidence=(f"Claim {name}: {quote(word)}",) if word else (),
+    )
+
+
+def no_node_matches(case: Unplaced) -> Finding | None:
+    mismatch = re.search(r"node affinity/selector|\[NodeAffinity\]", case.filters)
+    if case.nodes is None:
+        # Each node gives only its first objection, so a tainted node may well match.
+        if not mismatch or len(re.findall(r"\d+ (?:node\(s\)|Insufficient|Too many)", case.filters)) > 1:
+            return None
+    elif case.selected or not case.nodes:
+        return None
+    wants = [f"{key}={value}" for key, value in case.pod["spec"].get("nodeSelector", {}).items()]
+    asked = [f"node selector ({', '.join(wants)})"] if wants else []
+    asked += ["node affinity"] if required_terms(case.pod) else []
+    return Finding(
+        REASON,
+        f"No node matches the {' and '.join(asked) or 'node affinity'} of pod {case.name}.",
+        "Label a node so, or mend the template and apply the job again.",
+        rule="NoNodeMatches",
+        subject=f"selector {','.join(wants)}" if wants else "",
+    )
+
+
+def taint_not_tolerated(case: Unplaced) -> Finding | None:
+    if case.nodes is not None:
+        if case.candidates or not case.large_enough:
+            return None
+        taints = min((node.taints_against(case.pod) for node in case.large_enough), key=len)
+        which = f"Every node that suits pod {case.name} has a taint that it does not tolerate"
+    elif case.lacking or not re.search("untolerated taint|were unschedulable", case.filters):
+        return None
+    else:
+        taints = re.findall(r"untolerated taint \{([^:}]+)", case.filters)
+        which = f"Pod {case.name} is kept off nodes by a taint or a cordon, and no other node suits it"
+    # Kubernetes' own taints mark a node that is down or cordoned, and are not for tolerating.
+    own = bool(taints) and all(taint.startswith("node.kubernetes.io/") for taint in taints)
+    return Finding(
+        REASON,
+        f"{which}{': ' if taints else ''}{', '.join(taints)}.",
+        "Ask an administrator to bring the node back, or to uncordon it."
+        if own
+        else "Add a toleration to the template and apply the job again, or have the taint removed.",
+        rule="TaintNotTolerated",
+        subject=f"taint {taints[0]}" if taints else "",
+    )
+
+
+def request_too_large(case: Unplaced) -> Finding | None:
+    if not case.lacking:
+        return None
+    if case.nodes is None:
+        # The scheduler says so of a node that is too small even when empty, and never of one that is busy.
+        hopeless = re.search(
+            r"preemption: 0/(\d+) nodes are available: \1 Preemption is not helpful", case.said
+        )
+        if not hopeless:
+            return None
+        offer = "no node that it may use has that much even when empty"
+    elif case.large_enough or not case.selected:
+        return None
+    else:
+        largest = max(case.selected, key=lambda node: _share(node.allocatable, case))
+        offer = f"the largest node that it may use, {largest.name}, has {case.amounts(largest.allocatable)}"
+    return Finding(
+        REASON,
+        f"Pod {case.name} can never fit: it requests {case.amounts(case.requests)}, and {offer}.",
+        "Request less and apply the job again. Waiting helps only if an autoscaler adds a larger node.",
+        rule="RequestTooLarge",
+        evidence=("The request is the sum for all of the pod's containers, jobscribe's sidecar included.",),
+    )
+
+
+def too_little_free(case: Unplaced) -> Finding | None:
+    if not case.lacking or (case.nodes is not None and not case.candidates):
+        return None
+    message = f"Pod {case.name} requests {case.amounts(case.requests)}, and no node has that much free"
+    fix = "The job goes on when other pods end. To start sooner, request less."
+    if case.nodes is None:
+        fix += " The operator may not read nodes, so it cannot tell whether any is large enough."
+    elif (used := case.used) is not None:
+
+        def free(node: Node) -> Amounts:
+            taken = used.get(node.name, {})
+            return {
+                name: max(have - taken.get(name, 0), Fraction()) for name, have in node.allocatable.items()
+            }
+
+        best = max(case.candidates, key=lambda node: _share(free(node), case))
+        message += (
+            f": the most was on {best.name}, with {case.amounts(free(best))} "
+            f"free of {case.amounts(best.allocatable)}"
+        )
+    return Finding(REASON, f"{message}.", fix, rule=TOO_LITTLE_FREE, subject=" and ".join(case.lacking))
+
+
+def has_numbers(finding: Finding) -> bool:
+    """Whether it says how much was free."""
+    return finding.cause == TOO_LITTLE_FREE and " free of " in finding.message
+
+
+def pod_affinity(case: Unplaced) -> Finding | None:
+    found = re.search(r"pods? (anti-affinity|affinity|topology spread)", case.filters)
+    if not found:
+        return None
+    return Finding(
+        REASON,
+        f"The {found[1]} rules among pods leave no node for pod {case.name}.",
+        "Add nodes, use fewer replicas, or make the rule a preference and apply the job again.",
+        rule="PodAffinity",
+    )
+
+
+def _share(amounts: Amounts, case: Unplaced) -> Fraction:
+    """How much of the scarcest request the amounts would cover."""
+    return min(amounts.get(name, Fraction()) / (case.requests.get(name) or 1) for name in case.lacking)
+
+
+RULES = (
+    gated,
+    claim_missing,
+    claim_unbound,
+    no_node_matches,
+    request_too_large,
+    too_little_free,
+    pod_affinity,
+    taint_not_tolerated,
+)
+
+
+def why_unplaced(case: Unplaced) -> Finding:
+    """The first piece of evidence is always the scheduler's own word."""
+    finding = first_fit(RULES, case) or Finding(
+        REASON, f"Pod {case.name} has no node, for a cause that no rule knows: {case.filters}.", rule=UNKNOWN
+    )
+    return finding._replace(
+        evidence=(f"The scheduler, on pod {case.name}: {case.filters}", *finding.evidence)
+    )

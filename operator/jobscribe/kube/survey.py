@@ -1,0 +1,122 @@
+"""What `queue`, `why` and `doctor` read of a cluster. Users may lack the right to much of it."""
+
+import copy
+import http.client
+import re
+from contextlib import suppress
+
+from jobscribe.api import names
+from jobscribe.errors import UserError
+from jobscribe.kube.access import Access, Object
+from jobscribe.kube.faults import Refused
+from jobscribe.kube.forward import Tunnel
+
+_PAGE = 500
+_METRICS_SECONDS = 5
+_ROOTS = {
+    names.PLURAL: f"/apis/{names.API_VERSION}",
+    "deployments": "/apis/apps/v1",
+    "storageclasses": "/apis/storage.k8s.io/v1",
+}
+
+
+def in_namespace(access: Access, namespace: str) -> Access:
+    other = copy.copy(access)
+    other.namespace = namespace
+    return other
+
+
+def items(
+    access: Access, plural: str, namespace: str | None, *, labels: str = "", fields: str = ""
+) -> list[Object]:
+    """`namespace` is None for all of them, and for what has none."""
+    path = f"{_ROOTS.get(plural, '/api/v1')}{f'/namespaces/{namespace}' if namespace else ''}/{plural}"
+    query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_PAGE)}
+    found: list[Object] = []
+    while True:
+        page = access.request("GET", path, query=query)
+        found += page["items"]
+        if not (token := page["metadata"].get("continue")):
+            return found
+        query["continue"] = token
+
+
+def items_if_allowed(
+    access: Access, plural: str, namespace: str | None, *, labels: str = "", fields: str = ""
+) -> list[Object] | None:
+    try:
+        return items(access, plural, namespace, labels=labels, fields=fields)
+    except Refused as error:
+        if error.status == 403:
+            return None
+        raise
+
+
+def jobs(access: Access, namespace: str | None, *, labels: str = "") -> list[Object]:
+    try:
+        return items(access, names.PLURAL, namespace, labels=labels)
+    except Refused as error:
+        if error.status == 404:
+            raise UserError(
+                f"The cluster at {access.host} does not know {names.KIND}.",
+                fix="Install the jobscribe chart there, or add --local for runs on this machine.",
+            ) from None
+        raise
+
+
+def definition(access: Access) -> Object | None:
+    with suppress(Refused):
+        return access.find(
+            f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{names.PLURAL}.{names.GROUP}"
+        )
+    return None
+
+
+def denied(
+    access: Access, rights: list[str], namespace: str | None, *, account: str = ""
+) -> list[str] | None:
+    """Of rights such as "create pods/portforward", those that the caller, or a service account, lacks.
+
+    None if the caller may not ask.
+    """
+    kind = "SubjectAccessReview" if account else "SelfSubjectAccessReview"
+    groups = [
+        "system:authenticated",
+        "system:serviceaccounts",
+        f"system:serviceaccounts:{account.split(':')[0]}",
+    ]
+    who = {"user": f"system:serviceaccount:{account}", "groups": groups} if account else {}
+    lacking = []
+    for right in rights:
+        verb, _, what = right.partition(" ")
+        what, _, subresource = what.partition("/")
+        resource, _, group = what.partition(".")
+        attributes = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+        spec = {"resourceAttributes": attributes | {"namespace": namespace or ""}, **who}
+        try:
+            review = access.request(
+                "POST",
+                f"/apis/authorization.k8s.io/v1/{kind.lower()}s",
+                {"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec},
+            )
+        except Refused:
+            return None
+        if not review["status"]["allowed"]:
+            lacking.append(right)
+    return lacking
+
+
+def spool_bytes(access: Access, pod: str) -> int | None:
+    """What a pod's sidecar says that its spool holds. None if it does not answer."""
+    with suppress(UserError, OSError, http.client.HTTPException):
+        tunnel = Tunnel(access, pod, names.METRICS_PORT, timeout=_METRICS_SECONDS)
+        try:
+            connection = http.client.HTTPConnection("localhost")
+            connection.sock = tunnel
+            connection.request("GET", "/metrics")
+            text = connection.getresponse().read(1 << 20)
+        finally:
+            tunnel.hang_up()
+        if found := re.search(rb"^jobscribe_sidecar_spool_bytes ([0-9.e+]+)$", text, re.MULTILINE):
+            return int(float(found[1]))
+    return None

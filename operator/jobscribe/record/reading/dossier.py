@@ -1,0 +1,158 @@
+"""All that `queue` and `why` need to know of a run. Its size does not depend on that of the logs."""
+
+import json
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from jobscribe import __version__
+from jobscribe.blocks import Stream
+from jobscribe.errors import UserError
+from jobscribe.record import index, store
+from jobscribe.record.journal import Entry, Kind, read_journal
+from jobscribe.record.layout import RunPaths
+from jobscribe.record.model import Attempt, Outcome, Record, RunInfo, Time, from_ns, now
+from jobscribe.record.reading.watch import RunWatch
+from jobscribe.record.reading.worker_log import OpenFiles, WorkerLog
+
+_LINES = 10
+_LINE_LENGTH = 500
+# The earliest failures are shown in full. Of the others, only a line is.
+_QUOTED_IN_FULL = 64
+_FULL_BYTES, _SHORT_BYTES = 8192, 600
+_ENTRIES_OF_A_KIND = 200
+_TELLING_KINDS = (Kind.DISRUPTED, Kind.EVENT, Kind.NODE, Kind.DECISION, Kind.GAP, Kind.RESUMED)
+
+
+class LastLines(Record):
+    worker: int
+    attempt: int
+    stdout: list[str]
+    stderr: list[str]
+
+
+class Dossier(Record):
+    info: RunInfo
+    labels: dict[str, str] = {}
+    attempts: list[Attempt] = []
+    # When each worker last printed.
+    last_output: dict[int, Time] = {}
+    # By the clock of the machine that has the volume.
+    read: Time
+    # The run is not closed, and nothing writes to this folder any more.
+    orphaned: bool = False
+    # These two are filled only when evidence is asked for.
+    last_lines: list[LastLines] = []
+    journal: list[Entry] = []
+
+
+class Dossiers(Record):
+    runs: list[Dossier]
+
+
+class Space(Record):
+    """The state of a volume, and the version of jobscribe that looked at it."""
+
+    version: str
+    total_bytes: int
+    free_bytes: int
+    total_files: int
+    free_files: int
+
+
+def read_space(volume: Path) -> Space:
+    space = os.statvfs(volume)
+    return Space(
+        version=__version__,
+        total_bytes=space.f_blocks * space.f_frsize,
+        free_bytes=space.f_bavail * space.f_frsize,
+        total_files=space.f_files,
+        free_files=space.f_favail,
+    )
+
+
+def read_dossiers(runs: Iterable[RunPaths], *, evidence: bool, served: bool = False) -> Dossiers:
+    """Leaves out a run that is not there, or is damaged: the catalog tells of those."""
+    found = []
+    for paths in runs:
+        files = OpenFiles()
+        try:
+            found.append(_read(paths, files, evidence=evidence, served=served))
+        except UserError:
+            continue
+        finally:
+            files.close()
+    return Dossiers(runs=found)
+
+
+def _read(paths: RunPaths, files: OpenFiles, *, evidence: bool, served: bool) -> Dossier:
+    state = RunWatch(paths, served=served).look()
+    attempts = store.read_attempts(paths)
+    logs = {attempt.worker: WorkerLog(paths, attempt.worker, files) for attempt in attempts}
+    newest = {worker: next(log.backward(log.end()), None) for worker, log in logs.items()}
+    return Dossier(
+        # The folder's name counts, since people rename what they have copied.
+        info=state.info.model_copy(update={"job": paths.job, "run": paths.run}),
+        labels=_labels(paths),
+        attempts=attempts,
+        last_output={worker: from_ns(found[1].time_ns) for worker, found in newest.items() if found},
+        read=now(),
+        orphaned=state.orphaned,
+        last_lines=list(_quotes(attempts, logs)) if evidence else [],
+        journal=_telling_entries(paths) if evidence else [],
+    )
+
+
+def _labels(paths: RunPaths) -> dict[str, str]:
+    try:
+        labels = json.loads(paths.manifest.read_bytes())["metadata"]["labels"]
+        return {name: str(value) for name, value in labels.items()}
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def _telling_entries(paths: RunPaths) -> list[Entry]:
+    kept: dict[str, deque[Entry]] = {kind: deque(maxlen=_ENTRIES_OF_A_KIND) for kind in _TELLING_KINDS}
+    for entry in read_journal(paths):
+        if entry.kind in kept and (entry.kind != Kind.EVENT or entry.details.get("type") == "Warning"):
+            kept[entry.kind].append(entry)
+    return sorted((entry for entries in kept.values() for entry in entries), key=lambda entry: entry.time)
+
+
+def _quotes(attempts: list[Attempt], logs: dict[int, WorkerLog]) -> Iterator[LastLines]:
+    """For each worker's first and last failure."""
+    failed = [each for each in attempts if each.outcome is Outcome.FAILED or each.crashed_while_stopped]
+    lasts = {attempt.worker: attempt for attempt in failed}.values()
+    firsts = {attempt.worker: attempt for attempt in reversed(failed)}.values()
+    quoted = {}
+    for group in (firsts, lasts):
+        for place, attempt in enumerate(sorted(group, key=lambda each: each.ended or each.started)):
+            if place < _QUOTED_IN_FULL or attempt.key not in quoted:
+                quoted[attempt.key] = attempt, _FULL_BYTES if place < _QUOTED_IN_FULL else _SHORT_BYTES
+    for attempt, budget in quoted.values():
+        log = logs[attempt.worker]
+        yield LastLines(
+            worker=attempt.worker,
+            attempt=attempt.attempt,
+            stdout=_last_lines(log, attempt, Stream.STDOUT, budget) if attempt.stdout_bytes else [],
+            stderr=_last_lines(log, attempt, Stream.STDERR, budget) if attempt.stderr_bytes else [],
+        )
+
+
+def _last_lines(log: WorkerLog, attempt: Attempt, stream: Stream, budget: int) -> list[str]:
+    tail, begins = b"", 0
+    for position, entry in log.backward(log.end()):
+        if (entry.attempt, entry.stream) != (attempt.attempt, stream):
+            continue
+        length = min(entry.length, budget - len(tail))
+        is_data = entry.kind is index.Kind.DATA
+        if not is_data or (data := log.read(position.file, entry.file_end - length, length)) is None:
+            break
+        tail, begins = data + tail, entry.stream_end - length
+        if len(tail) == budget or not begins:
+            break
+    text = ("…" if begins else "") + tail.decode(errors="replace")
+    # Of a progress bar, what a terminal would be left showing.
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")] if tail else []
+    return [line if len(line) <= _LINE_LENGTH else f"{line[:_LINE_LENGTH]}…" for line in lines[-_LINES:]]

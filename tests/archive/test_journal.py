@@ -1,0 +1,199 @@
+"""The journal, kept by the real archive code from what the ledger and the operator say."""
+
+import errno
+from datetime import timedelta
+
+import pytest
+
+from jobscribe.api import names, verdict
+from jobscribe.api.steering import Steering
+from jobscribe.archive import run as run_module
+from jobscribe.archive.volume import Volume
+from jobscribe.controller import notebook as notebook_module
+from jobscribe.controller import steering
+from jobscribe.controller.notebook import Notebook
+from jobscribe.controller.observe import Seen
+from jobscribe.controller.sightings import Event
+from jobscribe.ending import Ending, How
+from jobscribe.record import store
+from jobscribe.record.journal import JournalWriter, read_journal
+from jobscribe.record.layout import RunPaths
+from jobscribe.record.model import now
+from jobscribe.record.writer import Position
+from jobscribe.wire.handshake import Request
+from tests.controller.samples import submission, template
+
+TIME = "2026-01-01T00:00:01Z"
+
+
+class Rig:
+    """One pod of two workers. `volume` stands for the archive pod, and `notebook` for the operator."""
+
+    def __init__(self, folder):
+        workers = [{"replicas": 1, "workersPerPod": 2, "template": template({"workingDir": "/app"})}]
+        self.job = submission(workers=workers, backoffLimit=0)
+        self.paths = RunPaths(folder, self.job.name, self.job.run)
+        self.restart()
+
+    def restart(self):
+        self.volume, self.notebook = Volume(self.paths.volume), Notebook(self.job.run)
+
+    async def tell(self, message=None, **fields):
+        message = message or Steering(job=self.job.name, run=self.job.run, **fields)
+        return await self.notebook.deliver(self.volume, message)
+
+    async def start(self, worker):
+        async with self.volume.using(self.paths) as run:
+            run.ledger.request(
+                Request("train", self.job.run, worker, "train-0-0", "uid", "n1", "s", True), now()
+            )
+            await run.store()
+
+    async def end(self, worker, time):
+        async with self.volume.using(self.paths) as run:
+            ending = Ending(How.KILLED, int(time.timestamp() * 1e9), signal=9)
+            run.ledger.seal(worker, 0, ending, Position(0, 0, 0), now())
+            await run.store()
+
+    def pod(self, **status):
+        metadata = {
+            "name": "train-0-0",
+            "uid": "uid",
+            "creationTimestamp": TIME,
+            "labels": {names.RUN_LABEL: self.job.run, names.GROUP_LABEL: "0"},
+            "annotations": {names.DEFAULT_CONTAINER_ANNOTATION: "main"},
+        }
+        statuses = [{"name": "main", "imageID": "my/app@sha256:abc", **status}]
+        return {"metadata": metadata, "spec": {"nodeName": "n1"}, "status": {"containerStatuses": statuses}}
+
+    def hear(self, *events):
+        for event in events:
+            self.notebook.saw_event(event)
+        self.notebook.admit(self.notebook.unsent_events(), [])
+
+    def entries(self, *kinds):
+        return [entry for entry in read_journal(self.paths) if not kinds or entry.kind in kinds]
+
+
+def event(reason, *, uid="e1", count=1, pod_uid="uid", container="main"):
+    return Event(uid, TIME, "Normal", reason, "", count, "Pod", "train-0-0", pod_uid, container, "n1")
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    made = Rig(tmp_path)
+    await made.tell(steering.opening(made.job))
+    return made
+
+
+async def test_restarts_and_a_torn_line_leave_each_entry_once_and_mark_the_gap(rig):
+    async def tell_all():
+        rig.notebook.saw_pod(rig.pod())
+        rig.hear(event("Pulled"), event("Pulled", uid="e2", container=names.SIDECAR))
+        await rig.tell()
+        await rig.start(1)
+
+    await tell_all()
+    before = rig.entries()
+    with rig.paths.journal.open("ab") as file:
+        file.write(b'{"time": "20')
+    rig.restart()
+    await tell_all()
+
+    assert [entry.reason for entry in rig.entries()[len(before) :]] == ["ArchiveRestarted"]
+    assert len(rig.paths.journal.read_bytes().splitlines()) == len(before) + 1
+    own = [entry.kind for entry in before if (entry.worker, entry.attempt) == (1, 0)]
+    assert own == ["submitted", "scheduled", "image", "pulled", "started"]
+
+
+async def test_entries_lost_in_a_crash_are_derived_again_from_the_ledger(rig):
+    await rig.start(0)
+    await rig.end(0, now())
+    rig.paths.journal.write_bytes(b"")
+    rig.restart()
+    await rig.tell()
+
+    assert [entry.kind for entry in rig.entries() if entry.worker == 0] == ["started", "ended", "sealed"]
+
+
+async def test_attempt_says_what_ran_whether_the_digest_comes_before_it_or_after(rig):
+    await rig.start(0)
+    rig.notebook.saw_pod(rig.pod())
+    await rig.tell()
+    await rig.start(1)
+
+    ran = [(a.image, a.image_id, a.command, a.working_dir) for a in store.read_attempts(rig.paths)]
+    assert ran == [("my/app", "my/app@sha256:abc", ["./work"], "/app")] * 2
+
+
+async def test_events_are_kept_for_the_runs_own_pods_and_at_each_doubling(rig):
+    rig.notebook.saw_pod(rig.pod())
+    rig.hear(event("Killing", uid="e0", pod_uid="earlier-run"))
+    for count in range(1, 10):
+        rig.hear(event("BackOff", count=count))
+    await rig.tell()
+
+    assert [(e.reason, e.details["count"]) for e in rig.entries("event")] == [
+        ("BackOff", n) for n in (1, 2, 4, 8)
+    ]
+
+
+async def test_oom_kill_that_is_heard_after_the_verdict_and_the_pods_end_reaches_the_verdict(rig):
+    await rig.start(0)
+    await rig.end(0, time := now())
+    view = await rig.tell()
+    assert "signal 9" in view.info.verdict.message
+
+    rig.notebook.saw_pod(
+        rig.pod(state={"terminated": {"reason": "OOMKilled", "finishedAt": time.isoformat()}})
+    )
+    watched = list(rig.notebook.last_words.values())
+    view = await rig.tell(steering.after_observing(rig.job, view, Seen(), None, watched))
+
+    message = view.info.verdict.message
+    assert view.info.closed and message.startswith("Worker 0 was killed for lack of memory (OOMKilled)")
+    assert message in rig.paths.summary.read_text()
+    assert [(e.kind, e.reason) for e in rig.entries("ended", "explained")] == [
+        ("ended", ""),
+        ("explained", "OOMKilled"),
+    ]
+    assert rig.entries("verdict")[0].message == message
+
+
+async def test_counts_come_on_change_and_at_intervals_and_an_absent_operator_is_marked(rig, monkeypatch):
+    await rig.start(0)
+    async with rig.volume.using(rig.paths) as run:
+        await run.tick(operator_connected=False)
+        assert rig.entries("gap") == []
+        monkeypatch.setattr(run_module, "now", lambda: now() + timedelta(hours=1))
+        await run.tick(operator_connected=False)
+        await run.tick(operator_connected=False)
+    await rig.tell()
+
+    assert [entry.details["running"] for entry in rig.entries("counts")] == [0, 1, 1]
+    assert [entry.kind for entry in rig.entries("gap", "resumed")] == ["gap", "resumed"]
+
+
+async def test_journal_that_cannot_be_written_holds_up_no_worker_and_loses_nothing(rig, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(JournalWriter, "append", full)
+        await rig.start(0)
+    await rig.tell()
+
+    assert len(store.read_attempts(rig.paths)) == len(rig.entries("started")) == 1
+
+
+async def test_backlog_goes_in_batches_before_the_close_and_overflow_is_marked(rig, monkeypatch):
+    monkeypatch.setattr(notebook_module, "BATCH", 4)
+    monkeypatch.setattr(notebook_module, "MOST_UNSENT", 13)
+    rig.notebook.saw_pod(rig.pod())
+    rig.hear(*(event("Unhealthy", uid=f"e{number}") for number in range(20)))
+
+    await rig.tell(verdict=verdict.deleted(now()), no_pods=True)
+
+    assert len(rig.entries("event")) == 10
+    assert [entry.reason for entry in rig.entries("gap")] == ["Overflow"]
+    assert rig.entries()[-1].kind == "closed"

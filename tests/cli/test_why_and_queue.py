@@ -1,0 +1,113 @@
+"""`why` and `queue` on local runs and on folders."""
+
+import json
+from datetime import timedelta
+
+import pytest
+
+from jobscribe.cli.selector import parse_selector
+from jobscribe.diagnosis.nodes import meets
+from jobscribe.record import store
+from jobscribe.record.model import Attempt, Hold, Result
+from jobscribe.record.reading.dossier import read_dossiers
+from tests.record.volumes import ERR, START, TestRun
+
+BOOM = r"""[ $JOBSCRIBE_WORKER_ID = 0 ] || exec sleep 600
+printf '\033[31mboom\033[0m \033]0;title\007 [bold]\377\n' >&2; exit 1"""
+
+
+def test_local_failure_is_explained_and_its_text_stays_text(cli):
+    ran = cli.start("run", "--local", "--name", "boom", "--workers", "2", "--", "sh", "-c", BOOM).finish()
+
+    screen = cli.on_terminal("why", "boom", "--local").decode()
+    answer = json.loads(cli("why", "boom", "--local", "-o", "json").out)
+
+    assert answer["verdict"] == "Worker 0 exited with code 1, and backoffLimit is 0."
+    folder = cli.folder / "boom" / answer["run"]
+    for text in (ran.err, (folder / "summary.txt").read_text()):
+        assert f"{answer['verdict']} {answer['next']}" in text
+    assert "boom \\x1b]0;title\\x07 [bold]\ufffd" in screen and "\x1b]" not in screen
+    assert screen.index("stderr") < screen.index("stdout")
+    assert answer["first_failure"]["attempt"]["working_dir"] == str(cli.home)
+    entries = [json.loads(line) for line in (folder / "journal.jsonl").read_text().splitlines()]
+    assert [entry["kind"] for entry in entries if entry["worker"] == 0] == ["started", "ended", "sealed"]
+    assert entries[-1]["kind"] == "closed"
+
+
+def test_last_lines_are_those_of_the_attempt_and_are_bounded(tmp_path):
+    run = TestRun(tmp_path, workers=1, max_file_size=4096)
+    run.write(0, b"x" * 100_000 + b"\n")
+    run.write(0, b"10%\r20%\r30%")
+    run.write(0, b"".join(b"error %d\n" % number for number in range(5000)), ERR)
+    run.end_attempt(0, code=1)
+    run.write(0, b"second try\n", attempt=1)
+
+    [lines] = read_dossiers([run.close().paths], evidence=True).runs[0].last_lines
+
+    assert lines.stderr == [f"error {number}" for number in range(4990, 5000)]
+    assert lines.stdout[1:] == ["30%"] and len(lines.stdout[0]) < 600
+
+
+@pytest.fixture
+def queue(cli):
+    """A thousand workers that run, a held job, and two runs of one that has ended."""
+
+    def labelled(run, **labels):
+        run.paths.manifest.write_text(json.dumps({"metadata": {"labels": labels}}))
+        return run
+
+    large = labelled(TestRun(cli.folder, "large", workers=1000), team="vision")
+    where = {"pod": "p", "pod_uid": "u", "start_id": "s", "started": START}
+    store.write_attempts(
+        large.paths,
+        [Attempt(worker=worker, attempt=0, node=f"n{worker % 8}", **where) for worker in range(1000)],
+    )
+    large.end_attempt(17, code=3)
+    store.append_attempts(large.paths, [Attempt(worker=17, attempt=1, node="n1", **where)])
+    held = labelled(TestRun(cli.folder, "held"), team="speech")
+    hold = Hold(reason="PodsRefused", cause="QuotaExceeded", message="No room.", fix="Ask for less.")
+    store.write_info(held.paths, held.info.model_copy(update={"hold": hold}))
+    TestRun(cli.folder, "done").close(Result.FAILED)
+    TestRun(cli.folder, "done", created=START + timedelta(days=1)).close()
+    yield lambda *flags: cli("queue", "--local", *flags).out.decode()
+    large.abandon()
+    held.abandon()
+
+
+def test_large_job_folds_around_the_worker_that_stands_out(queue):
+    lines = queue().splitlines()
+
+    assert len(lines) < 15
+    assert any("worker 17 " in line and "exited with code 3" in line for line in lines)
+    assert any("workers 0-16,18-999" in line and "8 nodes" in line for line in lines)
+    assert lines[-1].startswith(
+        "3 jobs (1 held, 1 running, 1 succeeded), 1004 workers (1000 running, 2 waiting"
+    )
+    assert len(queue("large").splitlines()) > 1000
+
+
+def test_queue_filters_and_groups(queue):
+    held = queue("--held")
+    assert "QuotaExceeded: No room." in held and "Ask for less." in held and "large" not in held
+
+    answer = json.loads(queue("--all", "-l", "team!=vision", "--group-by", "team", "-o", "json"))
+    assert [(group["value"], group["totals"]["jobs"]) for group in answer["groups"]] == [
+        ("speech", {"Held": 1}),
+        (None, {"Failed": 1, "Succeeded": 1}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "matches"),
+    [("a=1,b", True), ("a==2", False), ("a in (2, 1),c notin (1)", True), ("!a", False), ("c!=1", True)],
+)
+def test_selector(text, matches):
+    assert all(meets({"a": "1", "b": ""}, each) for each in parse_selector(text).requirements) == matches
+
+
+def test_mistakes(cli):
+    TestRun(cli.folder, "train").close()
+
+    assert "Did you mean train?" in cli.refusal("why", "trian", "--local")
+    assert "not a label selector" in cli.refusal("queue", "--local", "-l", "a b")
+    assert "cannot go with" in cli.refusal("queue", "--local", "-A")

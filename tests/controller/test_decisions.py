@@ -1,0 +1,119 @@
+"""What is told of the operator's choices, and what is only counted."""
+
+import json
+import logging
+
+import pytest
+
+from jobscribe import logsetup
+from jobscribe.api import names
+from jobscribe.controller import holds, reasons
+from jobscribe.controller.decisions import Decision, Decisions, Docket
+from jobscribe.controller.lookout import Lookout
+from jobscribe.controller.observe import Seen
+from jobscribe.diagnosis.finding import Finding
+from tests.controller.samples import SETTINGS, submission
+
+LEFT = reasons.about_scaling("train-0", found=2, wanted=2, scaled=False, ended=False)
+SCALED = reasons.about_scaling("train-0", found=2, wanted=0, scaled=True, ended=True)
+FORCED = Decision("NodeLost", "Deleted a pod.", warning=True, checks={"node_lost": True}, worker=1, attempt=2)
+
+
+class Events(list):
+    async def create(self, body):
+        self.append(body["reason"])
+
+
+async def publish(decisions, verbosity="all"):
+    events, entries = Events(), []
+    docket = Docket(entries.append)
+    await Decisions(events, verbosity).publish(submission().body, decisions, docket)
+    docket.settle()
+    return events, entries
+
+
+async def test_repeated_decision_is_counted_and_not_written_again():
+    events, entries = await publish([LEFT, FORCED, LEFT, FORCED, LEFT, SCALED])
+
+    assert [(entry.kind, entry.reason, entry.details.get("count")) for entry in entries] == [
+        ("decision", "NotScaled", None),
+        ("decision", "NodeLost", None),
+        ("repeated", "NotScaled", 2),
+        ("decision", "Scaled", None),
+        ("repeated", "NodeLost", 1),
+    ]
+    assert entries[2].details["of"] == entries[0].id
+    assert events == ["NodeLost", "Scaled"]
+
+
+async def test_restarted_operator_gives_a_standing_choice_the_same_id():
+    (_, [first]), (_, [second]) = await publish([LEFT]), await publish([LEFT])
+
+    assert first.id == second.id
+
+
+@pytest.mark.parametrize(
+    ("verbosity", "told"),
+    [
+        ("all", ["NotScaled", "Scaled", "NodeLost"]),
+        ("actions", ["Scaled", "NodeLost"]),
+        ("warnings", ["NodeLost"]),
+    ],
+)
+async def test_one_setting_governs_the_log_and_the_journal_but_not_events(verbosity, told, caplog):
+    caplog.set_level(logging.INFO, "jobscribe")
+
+    events, entries = await publish([LEFT, SCALED, FORCED], verbosity)
+
+    assert (
+        [entry.reason for entry in entries] == [record.fields["reason"] for record in caplog.records] == told
+    )
+    assert events == ["Scaled", "NodeLost"]
+
+
+async def test_json_log_names_job_run_worker_attempt_and_checks(caplog):
+    caplog.set_level(logging.INFO, "jobscribe")
+
+    await publish([FORCED])
+
+    line = json.loads(logsetup._Json().format(caplog.records[0]))
+
+    wanted = {
+        "job": "train",
+        "run": submission().run,
+        "worker": 1,
+        "attempt": 2,
+        "checks": {"node_lost": True},
+    }
+    assert line.items() >= wanted.items()
+
+
+def test_hold_in_new_words_from_kubernetes_is_the_same_hold():
+    stored = Finding("ImagePullFailed", "It cannot pull.", evidence=("from port 50001",))
+    other = stored._replace(message="It cannot pull another.")
+
+    assert holds.steady(stored._replace(evidence=("from port 50002",)), stored) == stored
+    assert holds.steady(other, stored) == other
+    assert holds.steady(None, stored) is None
+
+
+async def test_gpu_admission_error_holds_the_job_after_its_pod_is_replaced_and_until_one_gets_in():
+    job, lookout = submission(), Lookout(None, SETTINGS, id)
+    lookout.notebook(job.body)
+    said = "Pod was rejected: Allocate failed due to no healthy devices present for nvidia.com/gpu"
+
+    async def cause_after(uid, **status):
+        labels = {names.JOB_LABEL: job.name, names.RUN_LABEL: job.run}
+        metadata = {"namespace": job.namespace, "name": "train-0-0", "uid": uid, "labels": labels}
+        lookout.saw_pod({"metadata": metadata, "spec": {"nodeName": "gpu-3"}, "status": status})
+        finding = await holds.pod_trouble(None, lookout, job, Seen(), None)
+        return finding and finding.cause
+
+    assert (
+        await cause_after("a", phase="Failed", reason="UnexpectedAdmissionError", message=said)
+        == "DeviceUnavailable"
+    )
+    assert await cause_after("b", phase="Pending") == "DeviceUnavailable"
+    assert (
+        await cause_after("b", conditions=[{"type": "PodReadyToStartContainers", "status": "False"}]) is None
+    )

@@ -1,0 +1,102 @@
+"""`doctor`'s rules, for the faults that a shared test cluster cannot be given."""
+
+import pytest
+
+from jobscribe.api import names
+from jobscribe.diagnosis import checks, fleet
+from jobscribe.diagnosis.nodes import Node
+from jobscribe.record.reading.dossier import Space
+
+CLAIM = {"metadata": {"namespace": "lab", "name": "logs"}}
+
+
+def job(name, *, namespace="lab", cause="", subject="", **status):
+    if cause:
+        status["hold"] = {"reason": cause, "cause": cause, "subject": subject, "message": "It waits."}
+    return {
+        "metadata": {"namespace": namespace, "name": name},
+        "spec": {"workers": [{"replicas": 2, "workersPerPod": 2}]},
+        "status": {"run": "new", "path": "p", **status},
+    }
+
+
+def pod(name, *, run="new", **metadata):
+    labels = {names.JOB_LABEL: "a", names.RUN_LABEL: run, names.GROUP_LABEL: "0"}
+    return {
+        "metadata": {"namespace": "lab", "name": name, "labels": labels, **metadata},
+        "spec": {"nodeName": "n1"},
+    }
+
+
+def results(found):
+    return [(check.check, check.result, check.jobs) for check in found]
+
+
+def test_node_is_one_cause_across_namespaces_and_a_quota_is_not():
+    jobs = [
+        job(name, namespace=namespace, cause=cause, subject=subject)
+        for namespace in ("x", "y")
+        for name, cause, subject in (("a", "NodeLost", "node n1"), ("b", "QuotaExceeded", "quota cpu"))
+    ]
+
+    assert results(fleet.held_jobs([*jobs, job("c", cause="Suspended")])) == [
+        ("shared-cause", "fault", ["x/a", "y/a"]),
+        ("held-jobs", "warning", ["x/b"]),
+        ("held-jobs", "warning", ["y/b"]),
+    ]
+
+
+def test_full_disk_is_a_shared_cause_though_it_holds_nobody():
+    refusing = [
+        {"type": "LogsFlowing", "status": "False", "reason": "VolumeNotWritable", "message": "No space"}
+    ]
+
+    found = fleet.held_jobs([job(name, claim="logs", conditions=refusing) for name in "ab"])
+
+    assert results(found) == [("shared-cause", "fault", ["lab/a", "lab/b"])]
+
+
+def test_node_that_is_down_is_a_fault_only_with_pods_on_it():
+    down = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+    nodes = [Node.of({"metadata": {"name": name}, "status": down}) for name in ("n1", "n2")]
+
+    assert results(fleet.nodes_down(nodes, [pod("a-0-0")])) == [
+        ("nodes", "fault", ["lab/a"]),
+        ("nodes", "warning", []),
+    ]
+
+
+def test_pods_are_compared_with_what_the_job_wants():
+    leaving = pod("a-0-1", run="old", deletionTimestamp="2026-01-01T00:00:00Z")
+
+    missing, orphaned = fleet.workers([job("a")], [pod("a-0-0"), leaving, pod("a-0-7")])
+
+    assert (missing.result, missing.message) == ("fault", "lab/a lacks workers 2-3 (pod a-0-1).")
+    assert orphaned.message == "No run of lab/a wants the pod a-0-7."
+    assert results(fleet.workers([job("a")], [pod("a-0-0"), pod("a-0-1")])) == [("workers", "ok", [])]
+
+
+@pytest.mark.parametrize(
+    ("free", "files", "result"),
+    [(500, 500, "ok"), (50, 500, "warning"), (1, 500, "fault"), (500, 0, "fault")],
+)
+def test_free_space(free, files, result):
+    space = Space(version="", total_bytes=1000, free_bytes=free, total_files=1000, free_files=files)
+
+    assert checks.free_space(CLAIM, space, []).result == result
+
+
+def test_faults_of_the_install():
+    classes = [{"metadata": {"name": "slow"}}]
+    found = [
+        checks.kubernetes("v1.28.9-eks-1"),
+        checks.crd(served=False, definition=None),
+        checks.operator([], [], []),
+        checks.rights("your-rights", "you", ["list pods"], ""),
+        checks.storage_class(classes, "", has_claim=False),
+        checks.storage_class(classes, "fast", has_claim=False),
+    ]
+
+    assert {check.result for check in found} == {"fault"}
+    assert checks.storage_class(classes, "slow", has_claim=False).result == "ok"
+    assert checks.versions({"the operator": "0.0.1"}).result == "warning"

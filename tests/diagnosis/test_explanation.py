@@ -1,0 +1,174 @@
+"""From a run's records to `why`'s answer."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from jobscribe.diagnosis.explanation import Facts, explain
+from jobscribe.diagnosis.progress import Spool, spool_full
+from jobscribe.record.model import Attempt, Group, Outcome, Plan, Result, RunInfo, Verdict
+from jobscribe.record.reading.dossier import Dossier, LastLines
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def after(seconds):
+    return START + timedelta(seconds=seconds)
+
+
+def attempt(worker, number=0, *, ended=None, started=0, **fields):
+    if ended is not None:
+        fields = {"outcome": Outcome.FAILED, "ended": after(ended), "sealed": True, **fields}
+    where = {"pod": f"train-0-{worker}", "pod_uid": f"uid-{worker}", "node": "n1", "start_id": "s"}
+    return Attempt(worker=worker, attempt=number, started=after(started), **where, **fields)
+
+
+def why(attempts, *, failed=True, workers=4, limit=1, together=False, printed=None, stderr=None):
+    groups = [Group(name="0", replicas=workers)]
+    plan = Plan(master=False, groups=groups, backoff_limit=limit, restart_together=together, max_file_size=1)
+    verdict = Verdict(result=Result.FAILED, reason="BackoffLimitExceeded", message="", time=after(99))
+    info = RunInfo(
+        job="train",
+        run="r",
+        uid="u",
+        created=START,
+        opened=START,
+        plan=plan,
+        verdict=verdict if failed else None,
+    )
+    lines = [LastLines(worker=w, attempt=0, stdout=[], stderr=[text]) for w, text in (stderr or {}).items()]
+    times = {worker: after(seconds) for worker, seconds in (printed or {}).items()}
+    dossier = Dossier(info=info, attempts=attempts, read=after(9999), last_lines=lines, last_output=times)
+    return explain(Facts(after(9999), dossier))
+
+
+def twice(worker, first):
+    return [attempt(worker, number, ended=first + number, exit_code=1) for number in range(2)]
+
+
+def test_earliest_failure_is_blamed_and_not_the_one_that_ran_out_of_retries():
+    answer = why([*twice(0, 11), attempt(3, ended=10, signal=11)])
+
+    assert answer.cause == "Signal" and answer.first_failure.attempt.worker == 3
+    assert answer.verdict == (
+        "Worker 3 was killed by signal 11, SIGSEGV; after it, worker 0 failed 2 times, and backoffLimit is 1."
+    )
+
+
+def test_failure_that_its_worker_got_over_is_only_mentioned():
+    recovered = [
+        attempt(3, ended=1, exit_code=9),
+        attempt(3, 1, ended=5, exit_code=0, outcome=Outcome.SUCCEEDED),
+    ]
+
+    answer = why([*twice(0, 11), *recovered])
+
+    assert answer.verdict.startswith("Worker 0 exited with code 1; it failed 2 times")
+    assert answer.evidence == ["Worker 3 failed, and succeeded on a later attempt."]
+
+
+def test_last_round_is_the_one_explained():
+    attempts = [
+        attempt(0, ended=1, exit_code=9),
+        attempt(0, 1, ended=8, exit_code=1),
+        attempt(1, 1, ended=7, exit_code=2),
+    ]
+
+    assert why(attempts, together=True).verdict.startswith(
+        "Worker 1 exited with code 2; the job failed 2 times"
+    )
+
+
+@pytest.mark.parametrize(("back", "cause"), [(200, "Preempted"), (20, "ExitCode")])
+def test_preemption_is_the_first_cause_only_if_its_worker_was_still_away(back, cause):
+    gone = attempt(2, ended=10, outcome=Outcome.INTERRUPTED, reason="PreemptionByScheduler")
+
+    answer = why([*twice(0, 100), gone, attempt(2, 1, started=back)])
+
+    assert answer.cause == cause
+    assert answer.verdict.startswith("Worker 2 was preempted") == (cause == "Preempted")
+
+
+def test_others_are_grouped_by_like_errors():
+    stderr = {worker: f"connection reset by 10.0.0.{worker} at 0x{worker:x}f" for worker in range(1, 63)}
+    failed = [attempt(worker, ended=10 + worker, exit_code=1) for worker in range(32)]
+    stopped = {"outcome": Outcome.INTERRUPTED, "reason": "JobEnded"}
+    late = [attempt(worker, ended=50, exit_code=1, **stopped) for worker in range(32, 64)]
+
+    answer = why(
+        [*failed, *late, attempt(64, ended=50, signal=15, **stopped)],
+        workers=65,
+        limit=0,
+        stderr=stderr | {0: "bad shard", 63: "disk full"},
+    )
+
+    assert answer.first_failure.stderr == ["bad shard"]
+    assert [group.workers for group in answer.other_failures] == [list(range(1, 63)), [63]]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"signal": 9, "reason": "OOMKilled"}, "OOMKilled"),
+        ({"signal": 9}, "Signal"),
+        ({"exit_code": 126, "reason": "NotExecutable"}, "NotExecutable"),
+        ({"exit_code": 0, "reason": "StoppedInPlace"}, "StoppedInPlace"),
+        ({"exit_code": 137}, "ExitCode"),
+        ({}, "Unknown"),
+    ],
+)
+def test_causes_of_a_failure(fields, cause):
+    assert why([attempt(0, ended=1, **fields)], limit=0).cause == cause
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"reason": "DeletionByTaintManager"}, "Evicted"),
+        ({"reason": "DeletionByTaintManager", "abandoned": True}, "NodeLost"),
+        ({"reason": "PodRestarted"}, "PodLost"),
+        ({"reason": "Suspended"}, ""),
+    ],
+)
+def test_causes_of_an_interruption(fields, cause):
+    gone = attempt(0, ended=1, outcome=Outcome.INTERRUPTED, **fields)
+
+    assert why([gone, attempt(0, 1)], failed=False, workers=1).cause == cause
+
+
+@pytest.mark.parametrize(
+    ("printed", "silent"),
+    [
+        ({0: 900, 1: 901, 2: 10, 3: 899}, "Worker 2 went"),
+        ({0: 900, 1: 901, 3: 899}, "Worker 2 went"),
+        # All are quiet; only the first ever prints; only the first goes on printing.
+        ({0: 10, 1: 11, 2: 12, 3: 13}, ""),
+        ({0: 900}, ""),
+        ({0: 900, 1: 1, 2: 1, 3: 1}, ""),
+    ],
+)
+def test_worker_is_silent_only_while_most_of_its_peers_print(printed, silent):
+    answer = why([attempt(worker) for worker in range(4)], failed=False, printed=printed)
+
+    assert answer.cause == ("WorkerSilent" if silent else "")
+    assert answer.verdict.startswith(silent)
+
+
+def test_stall_is_claimed_only_on_a_sidecars_word():
+    assert spool_full("", {"p": Spool(100, 100)}) is None
+    assert "may be" in spool_full("The archive is away.", {}).message
+    assert "may be" in spool_full("The archive is away.", {"p": Spool(10, 100)}).message
+    assert spool_full("The archive is away.", {"p": Spool(99, 100)}).cause == "SpoolFull"
+
+
+def test_no_rule_fits():
+    answer = why([attempt(0)], failed=False, workers=3)
+
+    assert (answer.cause, answer.verdict) == ("Unknown", "No rule explains why workers 1, 2 wait.")
+
+
+@pytest.mark.parametrize(("age", "cause"), [(2, ""), (60, "OperatorNotRunning")])
+def test_job_with_no_status(age, cause):
+    job = {"metadata": {"name": "train", "namespace": "lab", "creationTimestamp": START.isoformat()}}
+
+    assert explain(Facts(after(age), job=job)).cause == cause

@@ -1,0 +1,215 @@
+"""The rules for a job that waits, on Kubernetes' own words."""
+
+from fractions import Fraction
+
+import pytest
+
+from jobscribe.diagnosis.admission import why_refused
+from jobscribe.diagnosis.nodes import Node
+from jobscribe.diagnosis.resources import parse_amounts, requests_of
+from jobscribe.diagnosis.scheduling import Unplaced, why_unplaced
+from jobscribe.diagnosis.starting import Placed, node_lost, why_not_started
+
+GPU = "nvidia.com/gpu"
+TAINT = {"key": "dedicated", "value": "gpu", "effect": "NoSchedule"}
+NO_VICTIMS = " preemption: 0/2 nodes are available: 2 No preemption victims found for incoming pod."
+HOPELESS = " preemption: 0/2 nodes are available: 2 Preemption is not helpful for scheduling."
+
+
+def pod(requests=None, status=None, **spec):
+    containers = [{"name": "main", "resources": {"requests": requests or {}}}]
+    return {
+        "metadata": {"name": "train-0-0"},
+        "spec": {"containers": containers, **spec},
+        "status": status or {},
+    }
+
+
+def node(name, *, labels=None, taints=(), conditions=(), **allocatable):
+    status = {"allocatable": {"pods": "110", **allocatable}, "conditions": conditions}
+    return Node.of(
+        {"metadata": {"name": name, "labels": labels or {}}, "spec": {"taints": taints}, "status": status}
+    )
+
+
+def waiting(reason, message="", image="registry.example.com/app:1"):
+    state = {"waiting": {"reason": reason, "message": message}}
+    return pod(
+        status={"containerStatuses": [{"name": "main", "image": image, "state": state}]}, nodeName="gpu-3"
+    )
+
+
+def test_requests_add_up_as_the_scheduler_does():
+    def asks(cpu, **more):
+        return {"resources": {"requests": {"cpu": cpu}}, **more}
+
+    inits = [asks("100m", restartPolicy="Always"), asks("2")]
+    assert requests_of(pod({"cpu": "1500m"}, initContainers=inits))["cpu"] == Fraction(21, 10)
+    assert requests_of(pod({"cpu": "3"}, initContainers=inits, overhead={"cpu": "1"}))["cpu"] == Fraction(
+        41, 10
+    )
+    assert parse_amounts({"a": "1Ki", "b": "1e3", "c": "2E", "d": "500u"}) == {
+        "a": 1024,
+        "b": 1000,
+        "c": 2 * 10**18,
+        "d": Fraction(1, 2000),
+    }
+
+
+def test_never_fitting_is_told_from_too_little_free():
+    nodes = [node("small", memory="8Gi"), node("large", memory="64Gi")]
+    used = {"large": parse_amounts({"memory": "48Gi"})}
+    said = "0/2 nodes are available: 2 Insufficient memory." + NO_VICTIMS
+
+    never = why_unplaced(Unplaced(pod({"memory": "100Gi"}), said, nodes, used))
+    later = why_unplaced(Unplaced(pod({"memory": "32Gi"}), said, nodes, used))
+
+    assert (never.cause, later.cause) == ("RequestTooLarge", "TooLittleFree")
+    assert "requests 100Gi memory" in never.message and "large, has 64Gi memory" in never.message
+    assert "on large, with 16Gi memory free of 64Gi memory" in later.message
+    assert later.evidence == (
+        "The scheduler, on pod train-0-0: 0/2 nodes are available: 2 Insufficient memory",
+    )
+
+
+def test_taint_is_blamed_when_only_tainted_nodes_have_the_resource():
+    nodes = [node("plain"), node("gpu-1", taints=[TAINT], **{GPU: "8"})]
+    said = f"0/2 nodes are available: 1 Insufficient {GPU}, 1 node(s) had untolerated taint(s)."
+
+    intolerant = why_unplaced(Unplaced(pod({GPU: "1"}), said, nodes))
+    tolerant = why_unplaced(Unplaced(pod({GPU: "1"}, tolerations=[{"operator": "Exists"}]), said, nodes))
+
+    assert (intolerant.cause, intolerant.subject) == ("TaintNotTolerated", "taint dedicated=gpu:NoSchedule")
+    assert tolerant.cause == "TooLittleFree"
+
+
+@pytest.mark.parametrize(
+    ("said", "cause"),
+    [
+        ("2 Insufficient cpu." + HOPELESS, "RequestTooLarge"),
+        ("2 Insufficient cpu." + NO_VICTIMS, "TooLittleFree"),
+        ("2 node(s) didn't match Pod's node affinity/selector." + HOPELESS, "NoNodeMatches"),
+        ("2 node(s) had untolerated taint {dedicated: gpu}." + HOPELESS, "TaintNotTolerated"),
+        (
+            "1 node(s) didn't match Pod's node affinity/selector, 1 node(s) were unschedulable.",
+            "TaintNotTolerated",
+        ),
+        ("2 node(s) didn't match pod anti-affinity rules.", "PodAffinity"),
+        ('persistentvolumeclaim "data" not found.', "ClaimMissing"),
+        ("2 ExceedsSomePluginsQuota.", "Unknown"),
+    ],
+)
+def test_scheduling_without_the_right_to_read_nodes(said, cause):
+    finding = why_unplaced(Unplaced(pod({"cpu": "4"}), f"0/2 nodes are available: {said}"))
+
+    assert finding.cause == cause
+    assert said.partition(".")[0] in finding.evidence[0]
+    assert ("cannot tell" in finding.fix) == (cause == "TooLittleFree")
+
+
+@pytest.mark.parametrize(
+    ("said", "cause", "subject"),
+    [
+        (
+            "exceeded quota: lab, requested: pods=1, used: pods=4, limited: pods=4",
+            "QuotaExceeded",
+            "quota lab",
+        ),
+        ("failed quota: lab: must specify limits.cpu for: main", "QuotaNeedsResources", "quota lab"),
+        (
+            'violates PodSecurity "baseline:latest": privileged',
+            "PodSecurity",
+            "Pod Security level baseline:latest",
+        ),
+        (
+            'admission webhook "no.example.com" denied the request: no',
+            "AdmissionRefused",
+            "webhook no.example.com",
+        ),
+        ("maximum cpu usage per Container is 1, but limit is 2", "AdmissionRefused", ""),
+    ],
+)
+def test_refusal_is_the_same_whichever_pod_met_it(said, cause, subject):
+    first, second = (why_refused(f'pods "train-0-{number}" is forbidden: {said}') for number in range(2))
+
+    assert first == second
+    assert (first.reason, first.cause, first.subject) == ("PodsRefused", cause, subject)
+
+
+@pytest.mark.parametrize(
+    ("said", "device"),
+    [
+        (
+            f"Pod was rejected: Allocate failed due to requested number of devices unavailable for {GPU}.",
+            GPU,
+        ),
+        (
+            f"Pod was rejected: Allocate failed due to cannot allocate unhealthy devices {GPU}, which",
+            GPU,
+        ),
+        ("Pod Allocate failed due to rpc error: code = Unavailable, which is unexpected", "devices"),
+    ],
+)
+def test_gpu_admission_error(said, device):
+    status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": said}
+
+    finding = why_not_started(Placed(pod(status=status, nodeName="gpu-3")))
+
+    assert (finding.cause, finding.subject) == ("DeviceUnavailable", "node gpu-3")
+    assert finding.message == f"Node gpu-3 could not give pod train-0-0 its {device}."
+
+
+@pytest.mark.parametrize(
+    ("said", "cause", "words"),
+    [
+        ("failed to authorize: unexpected status: 401 Unauthorized", "PullCredentials", "denies access"),
+        ("rpc error: code = NotFound desc = app:1: not found", "ImagePullFailed", "no such image"),
+        ("dial tcp: lookup registry.example.com: no such host", "ImagePullFailed", "cannot reach"),
+    ],
+)
+def test_pull_failure_stays_the_same_while_the_kubelet_backs_off(said, cause, words):
+    trying = why_not_started(Placed(waiting("ErrImagePull", said)))
+    resting = why_not_started(Placed(waiting("ImagePullBackOff", "Back-off pulling image"), {"Failed": said}))
+
+    assert trying == resting
+    assert trying.cause == cause and words in trying.message
+
+
+def test_missing_key_is_named():
+    finding = why_not_started(
+        Placed(waiting("CreateContainerConfigError", "couldn't find key pw in Secret lab/db"))
+    )
+
+    assert finding.cause == "SecretMissing" and "key pw of Secret db" in finding.message
+
+
+def test_mount_event_counts_only_until_the_pod_starts():
+    warnings = {"FailedMount": 'MountVolume.SetUp failed for volume "v" : configmap "settings" not found'}
+    started = pod(status={"containerStatuses": [{"name": "main", "state": {"running": {}}}]})
+
+    assert why_not_started(Placed(waiting("ContainerCreating"), warnings)).cause == "ConfigMapMissing"
+    assert why_not_started(Placed(started, warnings)) is None
+    assert why_not_started(Placed(waiting("ContainerCreating"))) is None
+
+
+def test_unknown_trouble_is_quoted_and_not_explained():
+    finding = why_not_started(Placed(waiting("ContainerCreating"), {"FailedCreatePodSandBox": "no IP left"}))
+
+    assert (finding.cause, finding.fix) == ("Unknown", "")
+    assert "no rule knows: no IP left" in finding.message
+
+
+def test_lost_node_is_seen_with_or_without_the_right_to_read_it():
+    states = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]
+    stranded, event = (
+        pod(status={"conditions": states}, nodeName="gpu-3"),
+        {"NodeNotReady": "Node is not ready"},
+    )
+    down, up = (
+        node("gpu-3", conditions=[{"type": "Ready", "status": status}]) for status in ("Unknown", "True")
+    )
+
+    assert node_lost(Placed(stranded, {}, down)).subject == "node gpu-3"
+    assert node_lost(Placed(stranded, event)).subject == "node gpu-3"
+    assert node_lost(Placed(stranded, event, up)) is None
+    assert node_lost(Placed(stranded)) is None
