@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+_LONGEST_PATH = 200
+
 
 class How(StrEnum):
     EXITED = "exited"
@@ -30,3 +32,10 @@ class Ending:
     # How long the tap knew the streams to be. A spool that holds less has lost the rest.
     stdout: int = 0
     stderr: int = 0
+    working_dir: str = ""
+
+    @property
+    def is_plausible(self) -> bool:
+        """The program can write to the tap's files, and the ledger must be able to store what they say."""
+        numbers = all(0 <= value < 2**62 for value in vars(self).values() if isinstance(value, int))
+        return numbers and len(self.working_dir) <= _LONGEST_PATH and self.working_dir.isprintable()

@@ -159,6 +159,16 @@ static void drain_last_bytes(int stream, int signals) {
 
 static int64_t microseconds(struct timeval time) { return time.tv_sec * INT64_C(1000000) + time.tv_usec; }
 
+// Empty unless it is short, and can stand in JSON as it is. The program began in the tap's own.
+static const char *working_directory(void) {
+    static char path[200];
+    if (!getcwd(path, sizeof path)) return "";
+    for (const char *letter = path; *letter; letter++) {
+        if (*letter < ' ' || *letter > '~' || *letter == '"' || *letter == '\\') return "";
+    }
+    return path;
+}
+
 static void record_exit(void) {
     struct rusage usage;
     getrusage(RUSAGE_CHILDREN, &usage);
@@ -168,12 +178,12 @@ static void record_exit(void) {
         record, sizeof record,
         "{\"%s\": %d, \"time_ns\": %" PRId64 ", \"started\": %s, \"stop_requested\": %s, "
         "\"cpu_us\": %" PRId64 ", \"peak_memory_kib\": %ld, \"stalled_ns\": %" PRId64 ", "
-        "\"stdout\": %" PRIu64 ", \"stderr\": %" PRIu64 "}",
+        "\"stdout\": %" PRIu64 ", \"stderr\": %" PRIu64 ", \"working_dir\": \"%s\"}",
         signalled ? "signal" : "exit_code",
         signalled ? WTERMSIG(program.status) : WEXITSTATUS(program.status), program.end_time,
         program.started ? "true" : "false", program.stop_requested ? "true" : "false",
         microseconds(usage.ru_utime) + microseconds(usage.ru_stime), usage.ru_maxrss, spool_stalled_ns(),
-        spool_length(STDOUT), spool_length(STDERR));
+        spool_length(STDOUT), spool_length(STDERR), working_directory());
     int fd = openat(start->folder, "exit", O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (fd < 0 || !write_all(fd, record, (size_t)size)) die("cannot record the program's exit");
     close(fd);

@@ -171,3 +171,15 @@ def test_the_source_keeps_to_the_line_width() -> None:
     lines = [line for path in SOURCES.glob("*.[ch]") for line in path.read_text().splitlines()]
 
     assert lines and [line for line in lines if len(line) > 110] == []
+
+
+@pytest.mark.parametrize(
+    "name", ["plain name", 'quo"te', "caf\udce9", "n" * 200], ids=lambda name: ascii(name[:10])
+)
+def test_exit_record_has_the_working_directory_unless_that_would_spoil_it(taps: Taps, name: str) -> None:
+    folder = taps.folder.resolve() / name
+    folder.mkdir()
+
+    ending = taps.run(sh("cd /; exit 3"), cwd=folder).ending()
+
+    assert (ending.exit_code, ending.working_dir) == (3, str(folder) if name == "plain name" else "")

@@ -112,6 +112,7 @@ class Ledger:
             signal=ending.signal,
             cpu_seconds=None if ending.cpu_us is None else ending.cpu_us / 1e6,
             peak_memory_bytes=None if ending.peak_memory_kib is None else ending.peak_memory_kib * 1024,
+            working_dir=ending.working_dir or attempt.working_dir,
             stalled_seconds=ending.stalled_ns / 1e9,
             tail_uncertain=ending.how is How.UNWITNESSED,
         )

@@ -192,6 +192,6 @@ class Intake:
 
 def _parse_ending(message: dict[str, Any]) -> Ending:
     ending = _ENDING.validate_python(message)
-    if not all(0 <= value < 2**62 for value in vars(ending).values() if isinstance(value, int)):
-        raise WireError("an ending's numbers are out of range")
+    if not ending.is_plausible:
+        raise WireError("an ending's values are out of range")
     return ending

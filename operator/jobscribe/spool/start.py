@@ -142,8 +142,7 @@ def _move(pipe: int, file: int) -> int:
 
 def _ending(how: How, fields: dict[str, Any]) -> Ending:
     """An ending that the archive refused would be offered to it for ever."""
-    for name, value in fields.items():
-        kind = Ending.__annotations__[name]
-        if not isinstance(value, kind) or not 0 <= (value or 0) < 2**62:
-            raise ValueError("not what the tap writes")
-    return Ending(how, **fields)
+    typed = all(isinstance(value, Ending.__annotations__[name]) for name, value in fields.items())
+    if not typed or not (ending := Ending(how, **fields)).is_plausible:
+        raise ValueError("not what the tap writes")
+    return ending

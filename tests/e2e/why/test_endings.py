@@ -43,6 +43,8 @@ def test_first_cause_is_named_live_after_deletion_and_on_a_copy(namespace, jobs,
         "cascade-0-2",
     )
     assert "sha256:" in record["image_id"]
+    # The template names none, so this is the image's own.
+    assert record["working_dir"].startswith("/")
     assert all(record[name] for name in ("node", "duration_seconds", "peak_memory_bytes", "stderr_bytes"))
 
     entries = journal(job)
