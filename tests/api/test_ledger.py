@@ -151,9 +151,18 @@ def test_master_alone_decides_success():
     assert (counts.total, counts.succeeded, counts.stopped) == (2, 1, 1)
 
 
-def test_replacement_pod_supersedes_its_predecessor_whose_last_words_still_count():
+def test_late_request_from_a_deleted_pod_does_not_displace_its_replacement():
+    run = Run(1)
+    real = run.ask(0, "new")
+    assert isinstance(run.ask(0, "old"), Wait)
+    assert run.end(real).outcome is Outcome.SUCCEEDED
+
+
+def test_replacement_pod_starts_once_its_predecessor_is_gone_whose_last_words_still_count():
     run = Run()
     old = run.ask(0, "old")
+    assert isinstance(run.ask(0, "new"), Wait)
+    run.steer(gone_pods=["old-0"])
     assert run.ask(0, "new").attempt == 1
     assert "unsealed" in run.ledger.view().shortfall
 
@@ -161,7 +170,7 @@ def test_replacement_pod_supersedes_its_predecessor_whose_last_words_still_count
 
     assert (late.outcome, late.sealed, late.exit_code) == (Outcome.INTERRUPTED, True, 0)
     assert run.ledger.view().shortfall == ""
-    assert "taken this one's place" in run.ask(0, "old").message
+    assert "has been deleted" in run.ask(0, "old").message
 
 
 def test_suspension_keeps_successes_and_forgives_crashes():
@@ -209,12 +218,15 @@ def test_unsealed_attempt_is_awaited_for_flush_timeout():
     assert "Worker 0, attempt 0" in view.shortfall
 
 
-def test_pod_that_never_goes_cannot_keep_the_run_open():
-    run = Run(1)
+def test_run_stays_open_for_pods_that_nobody_has_told_to_go():
+    run = Run(1, master=True)
     run.ask(0)
-    run.steer(verdict=verdict.deleted(run.now))
-    run.tick(130)
-    view = run.steer()
+    run.end(run.ask(MASTER))
+    run.tick(86400)
+    assert run.steer().info.closed is None
+
+    view = run.steer(close_now=True)
+
     assert view.info.closed
     assert "unsealed" in view.shortfall
 

@@ -136,3 +136,26 @@ def test_pod_gets_the_users_own_grace_period_only_once_its_logs_are_sealed():
 
     assert leaving.quick_to_remove(job.pod_sets[0], [pod(0), pod(1)], ended) == [pod(1)]
     assert leaving.quick_to_remove(job.pod_sets[0], [pod(0), pod(1)], running) == []
+
+
+def test_job_ends_without_its_pods_only_once_each_has_had_its_time():
+    plan = submission().info.plan
+    assert not leaving.all_overdue([pod(0, **LEAVING)], plan, after(339))
+    assert leaving.all_overdue([pod(0, **LEAVING)], plan, after(340))
+    assert not leaving.all_overdue([pod(0, **LEAVING), pod(1)], plan, after(9999))
+
+
+def test_operator_that_returns_late_removes_the_pods_before_it_ends_the_job():
+    job = submission({"path": "train/run", **STARTED})
+    late = Situation(job, after(9999), None, AWAY, verdict.deadline_exceeded(1, START), None, no_pods=False)
+    assert not late.finished
+
+
+@pytest.mark.parametrize(
+    ("containers", "awaited", "seconds", "forced"),
+    [(2, [], 40, True), (2, [], 39, False), (2, [0], 300, False), (1, [], 300, False)],
+)
+def test_pod_is_forced_out_only_for_another_container_and_once_sealed(containers, awaited, seconds, forced):
+    spec = {"containers": [{}] * containers, "initContainers": [{}], "terminationGracePeriodSeconds": 340}
+    view = view_with(submission(), *awaited)
+    assert leaving.outstays_own_grace(pod(**LEAVING) | {"spec": spec}, view, after(seconds)) == forced

@@ -60,6 +60,22 @@ def test_init_containers_sidecars_hooks_and_probes(namespace, jobs):
     assert job.pods() == []
 
 
+def test_endless_container_beside_a_running_worker_does_not_hold_up_the_end(namespace, jobs):
+    script = "trap 'echo stopped; exit 1' TERM; echo up; sleep 9999 & wait"
+    manifest = jobs.shell("led", script, master=GATE, logging={"flushTimeout": "5m"})
+    pod_spec(manifest)["containers"].append(beside(manifest, "endless", "exec sleep 9999"))
+    pod_spec(manifest)["terminationGracePeriodSeconds"] = 5
+    job = namespace.submit(manifest)
+    job.wait_log(0, b"up")
+    namespace.kubectl.wait_ready("led-jm-0")
+
+    job.open_gate("jm-0")
+
+    assert job.wait_complete()["reason"] == "Completed"
+    assert job.log(0) == b"up\nstopped\n"
+    assert job.pods() == []
+
+
 def test_kill_by_a_probe_is_a_failure_even_if_the_program_exits_0(namespace, jobs):
     script = "trap 'echo asked; exit 0' TERM; echo up; touch /tmp/sick; sleep 9999 & wait"
     manifest = jobs.shell("sick", script, backoffLimit=0)

@@ -40,6 +40,7 @@ class Ledger:
         self._history: dict[int, list[Attempt]] = {worker: [] for worker in info.plan.members}
         self._changes: dict[tuple[int, int], Attempt] = {}
         self._disruptions: dict[str, str] = {}
+        self._gone_pods: set[str] = set()
         for attempt in attempts:
             self._history[attempt.worker].append(attempt)
         # A crash may have come between storing an outcome and storing the verdict that follows from it.
@@ -85,15 +86,14 @@ class Ledger:
                 return attempt
         if not request.may_start:
             return Refusal("This start has no attempt in the ledger.")
-        if (
-            attempts
-            and attempts[-1].pod_uid != request.pod_uid
-            and any(attempt.pod_uid == request.pod_uid for attempt in attempts)
-        ):
-            return Refusal("Another pod has taken this one's place.")
+        if request.pod_uid in self._gone_pods:
+            return Refusal("This pod has been deleted.")
         if attempts and attempts[-1].outcome is None:
-            same_pod = attempts[-1].pod_uid == request.pod_uid
-            self._abandon(attempts[-1], outcome.POD_RESTARTED if same_pod else outcome.POD_LOST, now)
+            # A pod that was deleted by force may ask after its replacement did. Only the operator knows
+            # which of the two is the real one.
+            if attempts[-1].pod_uid != request.pod_uid:
+                return Wait("the worker's attempt in its earlier pod to end")
+            self._abandon(attempts[-1], outcome.POD_RESTARTED, now)
         return self._objection(attempts) or self._start(request, now)
 
     def seal(self, worker: int, number: int, ending: Ending, position: Position, now: datetime) -> None:
@@ -144,9 +144,9 @@ class Ledger:
         if (steering.hold or steering.released) and not self.info.verdict:
             self._change(hold=steering.hold)
         self._disruptions |= steering.disrupted_pods
-        gone = set(steering.gone_pods)
+        self._gone_pods.update(steering.gone_pods)
         for attempt in list(self.attempts()):
-            if attempt.outcome is None and attempt.pod_uid in gone:
+            if attempt.outcome is None and attempt.pod_uid in self._gone_pods:
                 self._abandon(attempt, outcome.POD_LOST, now)
             elif attempt.pod_uid in steering.disrupted_pods:
                 self._explain_disruption(attempt)
@@ -176,7 +176,6 @@ class Ledger:
             awaited_attempts={attempt.pod_uid: attempt.attempt for attempt in self.awaited()},
             round_broken=self._round_broken(),
             shortfall=first_few(shortfall_sentences(self.attempts())),
-            closing_time=self._closing_time(no_pods=True) if info.verdict else None,
         )
 
     def _objection(self, attempts: list[Attempt]) -> Wait | Refusal | None:
@@ -261,21 +260,15 @@ class Ledger:
         number = current.number + (0 if self.info.verdict else 1)
         self._change(round=Round(number=number, earlier_failures=current.earlier_failures + failed))
 
-    def _closing_time(self, *, no_pods: bool) -> datetime:
-        assert self.info.verdict
-        plan = self.info.plan
-        flush = timedelta(seconds=plan.flush_seconds)
-        latest = self.info.verdict.time + timedelta(seconds=plan.grace_seconds) + flush
-        if not no_pods or self.awaited():
-            return latest
-        # A pod that was deleted by force may still be running, and shipping.
-        hopes = [a.ended + flush for a in self.attempts() if not a.sealed and a.ended]
-        return min(latest, max(hopes, default=self.info.opened))
+    def _may_still_ship(self, now: datetime) -> bool:
+        """A pod that was deleted by force may run on, so an unsealed attempt gets flushTimeout."""
+        flush = timedelta(seconds=self.info.plan.flush_seconds)
+        return any(not a.sealed and now < (a.ended or now) + flush for a in self.attempts())
 
     def _close_if_due(self, steering: Steering, now: datetime) -> None:
         if not self.info.verdict or self.info.closed:
             return
-        if steering.close_now or now >= self._closing_time(no_pods=steering.no_pods):
+        if steering.close_now or (steering.no_pods and not self._may_still_ship(now)):
             for attempt in self.awaited():
                 self._abandon(attempt, "JobEnded", now)
             self._change(closed=now)

@@ -62,8 +62,6 @@ class RunView(Record):
     round_broken: bool
     # What is missing from the logs, in a sentence or two.
     shortfall: str
-    # When the run will close even if bytes are missing.
-    closing_time: Time | None
     # These come from the archive, and not from the ledger.
     disconnected: list[int] = []
     write_error: str = ""

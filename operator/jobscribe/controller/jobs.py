@@ -135,7 +135,7 @@ class Jobs:
                 view = await (notebook.deliver(link, told) if notebook else link.steer(told))
         except ArchiveError:
             return leaving.RECHECK_SECONDS
-        await leaving.remove_stranded(self._cluster, pods, self._settings, now())
+        await leaving.remove_stranded(self._cluster, pods, self._settings, now(), view)
         if (view and not view.info.closed) or any(map(leaving.is_leaving, pods)):
             return leaving.RECHECK_SECONDS
         self.claims.open_runs.get(job, {}).pop(run, None)

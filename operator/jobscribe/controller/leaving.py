@@ -7,16 +7,45 @@ from jobscribe.api.members import workers_in_pod
 from jobscribe.api.program import PodSet
 from jobscribe.api.quantities import parse_duration
 from jobscribe.api.steering import RunView
+from jobscribe.controller.builders.inject import added_grace_seconds
 from jobscribe.controller.decisions import Decision
 from jobscribe.controller.observe import node_is_lost
 from jobscribe.controller.settings import Settings
 from jobscribe.kube.cluster import Cluster, Object
+from jobscribe.record.model import Plan
 
 RECHECK_SECONDS = 5
+# For the kubelet to take down a pod whose containers have all ended.
+_ORDERLY_END_SECONDS = 10
 
 
 def is_leaving(pod: Object) -> bool:
     return "deletionTimestamp" in pod["metadata"]
+
+
+def asked_to_go(pod: Object) -> datetime:
+    grace = timedelta(seconds=pod["metadata"].get("deletionGracePeriodSeconds", 0))
+    return datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) - grace
+
+
+def all_overdue(pods: list[Object], plan: Plan, now: datetime) -> bool:
+    """Every pod that is left has had its grace period and flushTimeout, so the job ends without them."""
+    allowed = timedelta(seconds=plan.grace_seconds + added_grace_seconds(plan.flush_seconds))
+    return bool(pods) and all(is_leaving(pod) and now >= asked_to_go(pod) + allowed for pod in pods)
+
+
+def outstays_own_grace(pod: Object, view: RunView, now: datetime) -> bool:
+    """Its logs are sealed and the user's grace period is over, yet another of its containers holds it."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    plan = view.info.plan
+    own = spec["terminationGracePeriodSeconds"] - added_grace_seconds(plan.flush_seconds)
+    ours = len(workers_in_pod(plan, metadata["name"])) + 1
+    return (
+        len(spec["containers"]) + len(spec["initContainers"]) > ours
+        and metadata["uid"] not in view.awaited_pods
+        and metadata.get("deletionGracePeriodSeconds", 0) > max(1, own)
+        and now >= asked_to_go(pod) + timedelta(seconds=own + _ORDERLY_END_SECONDS)
+    )
 
 
 def quick_to_remove(pods: PodSet, seen: list[Object], view: RunView) -> list[Object]:
@@ -45,8 +74,7 @@ def is_stranded(pod: Object, *, node_lost: bool | None, timeout: timedelta, now:
     if node_lost is None:
         # With no right to read nodes, only a pod that outstays its whole grace period shows a lost one.
         return now >= grace_ends + timeout
-    grace = timedelta(seconds=pod["metadata"].get("deletionGracePeriodSeconds", 0))
-    return node_lost and now >= grace_ends - grace + timeout
+    return node_lost and now >= asked_to_go(pod) + timeout
 
 
 async def remove_stranded(
@@ -57,7 +85,10 @@ async def remove_stranded(
     decisions = []
     for pod in filter(is_leaving, pods):
         node = pod["spec"].get("nodeName")
-        if node and is_stranded(pod, node_lost=True, timeout=timeout, now=now):
+        if view and outstays_own_grace(pod, view, now):
+            await cluster.delete(pod, grace_seconds=0)
+            decisions.append(_about_outstaying(pod))
+        elif node and is_stranded(pod, node_lost=True, timeout=timeout, now=now):
             if node not in lost:
                 lost[node] = await node_is_lost(cluster, node)
             forced = pod["metadata"].get("deletionGracePeriodSeconds") == 0
@@ -66,6 +97,19 @@ async def remove_stranded(
                 await cluster.delete(pod, grace_seconds=0)
             decisions.append(_about_force(pod, view, stranded=stranded, node_lost=lost[node]))
     return decisions
+
+
+def _about_outstaying(pod: Object) -> Decision:
+    name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+    return Decision(
+        "GraceExceeded",
+        f"Deleted pod {name} by force: its logs are sealed, and one of its other containers ignores SIGTERM.",
+        warning=True,
+        topic=f"force {uid}",
+        checks={"sealed": True, "own_grace_period_passed": True},
+        pod=name,
+        pod_uid=uid,
+    )
 
 
 def _about_force(pod: Object, view: RunView | None, *, stranded: bool, node_lost: bool | None) -> Decision:

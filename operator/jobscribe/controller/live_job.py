@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from jobscribe.api.steering import RunView, Steering
 from jobscribe.controller import deadlines, holds, leaving, reasons, steering
@@ -57,8 +56,9 @@ class LivePass:
         refusal = await self._create_missing(seen, clash=bool(clash))
         hold = None if self.verdict else await self._find_hold(seen, clash, refusal)
         await self._record_hold(hold)
+        overdue = seen.scaled_down and leaving.all_overdue(seen.pods, submission.info.plan, now())
         situation = Situation(
-            submission, now(), self.view, self.archive_trouble, self.verdict, hold, seen.no_pods
+            submission, now(), self.view, self.archive_trouble, self.verdict, hold, seen.no_pods, overdue
         )
         status = status_of(situation)
         # Before any pod is removed, so that a verdict is never acted on and then forgotten.
@@ -224,9 +224,7 @@ class LivePass:
     def _next_pass(self, situation: Situation, seen: Seen, *, unwatched: bool) -> float | None:
         if situation.finished:
             return 0
-        times: list[datetime | None] = [situation.closing_time]
-        if not self.verdict:
-            times = list(deadlines.deadlines(self.submission, situation.now))
+        times = () if self.verdict else deadlines.deadlines(self.submission, situation.now)
         waits = [(time - situation.now).total_seconds() for time in times if time and time > situation.now]
         failing = self.archive_trouble and self.archive.ready_link
         if (

@@ -24,8 +24,12 @@ class Seen:
 
     @property
     def no_pods(self) -> bool:
-        """None exists, and none is about to be made."""
-        return not self.pods and all(
+        return not self.pods and self.scaled_down
+
+    @property
+    def scaled_down(self) -> bool:
+        """No pod is about to be made."""
+        return all(
             found["spec"]["replicas"] == 0
             and found.get("status", {}).get("observedGeneration") == found["metadata"]["generation"]
             for found in self.stateful_sets.values()

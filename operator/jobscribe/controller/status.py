@@ -29,24 +29,19 @@ class Situation:
     verdict: Verdict | None
     hold: Finding | None
     no_pods: bool
-
-    @property
-    def closing_time(self) -> datetime | None:
-        """When the job ends even if its logs are not known to be whole."""
-        if not self.verdict:
-            return None
-        plan = self.submission.info.plan
-        latest = self.verdict.time + timedelta(seconds=plan.grace_seconds + plan.flush_seconds)
-        return self.view.closing_time if self.view and self.no_pods else latest
+    # Pods are left, but they have had all the time that they may take to go.
+    pods_overdue: bool = False
 
     @property
     def finished(self) -> bool:
-        if not self.verdict or not self.closing_time:
+        if not self.verdict or not (self.no_pods or self.pods_overdue):
             return False
         if self.view:
             return self.view.info.closed is not None
-        nothing_to_wait_for = not self.submission.run_was_opened or self.verdict.reason == RECORD_LOST
-        return (self.no_pods and nothing_to_wait_for) or self.now >= self.closing_time
+        if not self.submission.run_was_opened or self.verdict.reason == RECORD_LOST:
+            return True
+        plan = self.submission.info.plan
+        return self.now >= self.verdict.time + timedelta(seconds=plan.grace_seconds + plan.flush_seconds)
 
     @property
     def shortfall(self) -> str:

@@ -5,11 +5,12 @@ from datetime import datetime
 
 from jobscribe.api import names
 from jobscribe.api.steering import Kill, RunView, Steering
+from jobscribe.controller import leaving
 from jobscribe.controller.builders.inject import worker_container_name
 from jobscribe.controller.observe import Seen
 from jobscribe.controller.submission import Object, Submission
 from jobscribe.diagnosis.pods import container_statuses, disruption
-from jobscribe.record.model import Verdict
+from jobscribe.record.model import Verdict, now
 
 
 def opening(submission: Submission) -> Steering:
@@ -37,6 +38,7 @@ def about_pods(view: RunView, pods: list[Object], *, no_pods: bool, verdict: Ver
         gone_pods=[uid for uid in view.awaited_pods if uid not in alive],
         disrupted_pods=_disruptions(pods),
         no_pods=no_pods,
+        close_now=leaving.all_overdue(pods, view.info.plan, now()),
     )
 
 

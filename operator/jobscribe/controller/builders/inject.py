@@ -41,6 +41,10 @@ class Wiring:
     archive_address: str
 
 
+def added_grace_seconds(flush_seconds: float) -> int:
+    return math.ceil(flush_seconds) + _SPARE_SECONDS
+
+
 def worker_container_name(pods: PodSet, slot: int) -> str:
     name: str = pods.container["name"]
     suffix = f"-{slot}" if slot else ""
@@ -74,8 +78,8 @@ def inject(pods: PodSet, labels: dict[str, str], wiring: Wiring, settings: Setti
     ]
     spec["restartPolicy"] = "Always"
     # Or a program that uses its whole grace period would leave the sidecar two seconds.
-    flush = math.ceil(pods.job.spec.logging.flush_timeout_seconds)
-    spec["terminationGracePeriodSeconds"] = pods.grace_seconds + flush + _SPARE_SECONDS
+    added = added_grace_seconds(pods.job.spec.logging.flush_timeout_seconds)
+    spec["terminationGracePeriodSeconds"] = pods.grace_seconds + added
     own_secrets = spec.get("imagePullSecrets") or []
     if secrets := [
         *own_secrets,
