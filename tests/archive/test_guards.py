@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from jobscribe.archive import intake, server
+from jobscribe.archive import server
 from jobscribe.archive.volume import Volume
 from jobscribe.blocks import Block, Stream
 from jobscribe.record import store
@@ -248,10 +248,10 @@ def test_senders_past_a_limit(
 ) -> None:
     monkeypatch.setattr(server, limit, 2)
     info = archive.open_run()
-    for uid in "ab":
-        archive.sender(info, pod_uid=uid)
+    for start in "ab":
+        archive.sender(info, start_id=start)
 
-    kind, answer = archive.peer().ask(info, pod_uid="c")
+    kind, answer = archive.peer().ask(info, start_id="c")
     assert kind is Kind.ERROR and refusal in answer["message"]
 
 
@@ -265,7 +265,7 @@ def test_connections_past_the_limit(archive: Archive, monkeypatch: pytest.Monkey
 def test_a_worker_that_is_interrupted_for_ever_ends_its_job(
     archive: Archive, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(intake, "MAX_ATTEMPTS", 2)
+    monkeypatch.setattr("jobscribe.api.ledger.MAX_ATTEMPTS", 3)
     info = archive.open_run()
     for start in "abc":
         archive.sender(info, start_id=start)

@@ -18,6 +18,8 @@ from jobscribe.record.wording import first_few, sentence, shortfall_sentences
 from jobscribe.record.writer import Position
 from jobscribe.wire.handshake import Request
 
+# For each worker. backoffLimit does not count interruptions, so nothing else would bound the ledger.
+MAX_ATTEMPTS = 10_000
 # The kubelet's times have whole seconds, and it sees a death a moment after the sidecar does.
 _KILL_MATCH = timedelta(seconds=2)
 
@@ -53,6 +55,9 @@ class Ledger:
 
     def attempt(self, worker: int, number: int) -> Attempt:
         return next(attempt for attempt in reversed(self._history[worker]) if attempt.attempt == number)
+
+    def latest(self, worker: int) -> Attempt | None:
+        return attempts[-1] if (attempts := self._history.get(worker)) else None
 
     def attempts_in_pod(self, worker: int, pod_uid: str) -> list[Attempt]:
         return [attempt for attempt in self._history[worker] if attempt.pod_uid == pod_uid]
@@ -94,6 +99,8 @@ class Ledger:
             if attempts[-1].pod_uid != request.pod_uid:
                 return Wait("the worker's attempt in its earlier pod to end")
             self._abandon(attempts[-1], outcome.POD_RESTARTED, now)
+        if len(attempts) >= MAX_ATTEMPTS and not self._objection(attempts):
+            self._decide(verdict.too_many_attempts(request.worker, MAX_ATTEMPTS, now))
         return self._objection(attempts) or self._start(request, now)
 
     def seal(self, worker: int, number: int, ending: Ending, position: Position, now: datetime) -> None:

@@ -69,6 +69,11 @@ def deleted(now: datetime) -> Verdict:
     )
 
 
+def too_many_attempts(worker: int, limit: int, now: datetime) -> Verdict:
+    message = sentence(f"{worker_title(worker)} has had {limit} attempts, which is the most there can be")
+    return Verdict(result=Result.FAILED, reason="TooManyAttempts", message=message, time=now)
+
+
 def deadline_exceeded(seconds: int, now: datetime) -> Verdict:
     message = f"The job had not ended after activeDeadlineSeconds ({seconds})."
     return Verdict(result=Result.FAILED, reason="DeadlineExceeded", message=message, time=now)

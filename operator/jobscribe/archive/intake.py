@@ -10,22 +10,18 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from jobscribe.api.ledger import Refusal, Wait
-from jobscribe.api.steering import Steering
 from jobscribe.archive import metrics
 from jobscribe.archive.last_lines import last_lines
 from jobscribe.archive.pace import Pace
 from jobscribe.archive.run import OpenRun
 from jobscribe.archive.threads import rotating, syncing, writing
 from jobscribe.ending import Ending
-from jobscribe.record.layout import worker_title
-from jobscribe.record.model import Attempt, Result, Verdict, now
+from jobscribe.record.model import Attempt, now
 from jobscribe.record.writer import LogWriter
 from jobscribe.wire import data
 from jobscribe.wire.channel import Channel, Kind, WireError, parse_message
 from jobscribe.wire.handshake import Request
 
-# For each worker. backoffLimit does not count interruptions, so nothing else would bound the ledger.
-MAX_ATTEMPTS = 10_000
 _ENDING = TypeAdapter(Ending)
 # Keeps the disk busy during a burst. Otherwise it rests between commits, and each rotation waits for it.
 _SYNC_AFTER_BYTES = 8 << 20
@@ -54,12 +50,10 @@ class Intake:
 
     async def _serve(self) -> None:
         run, worker = self._run, self.request.worker
-        earlier = [attempt for attempt in run.ledger.awaited() if attempt.worker == worker]
+        earlier = run.ledger.latest(worker)
         answer = run.ledger.request(self.request, now())
-        if isinstance(answer, Attempt) and answer.attempt >= MAX_ATTEMPTS:
-            self._end_looping_job()
-        if earlier and run.ledger.attempt(*earlier[0].key).abandoned:
-            await run.measure(worker, earlier[0].attempt)
+        if earlier and not earlier.abandoned and run.ledger.attempt(*earlier.key).abandoned:
+            await run.measure(*earlier.key)
         await run.store()
         if isinstance(answer, Wait):
             await self._channel.send(Kind.WAIT, message=answer.what)
@@ -77,18 +71,13 @@ class Intake:
             finally:
                 run.note_connection(answer, connected=False)
 
-    def _end_looping_job(self) -> None:
-        message = f"The limit of {MAX_ATTEMPTS} attempts was passed by {worker_title(self.request.worker)}."
-        verdict = Verdict(result=Result.FAILED, reason="TooManyAttempts", message=message, time=now())
-        self._run.ledger.steer(Steering(job=self.request.job, run=self.request.run, verdict=verdict), now())
-
     async def _last_lines(self) -> bytes:
         """All that a token can read: the end of a worker's latest attempt, once that is sealed."""
         request = self.request
-        attempts = [attempt for attempt in self._run.ledger.attempts() if attempt.worker == request.worker]
-        if not (request.may_start and attempts and attempts[-1].sealed and attempts[-1].pod == request.pod):
+        last = self._run.ledger.latest(request.worker)
+        if not (request.may_start and last and last.sealed and last.pod == request.pod):
             return b""
-        return await syncing(partial(last_lines, self._run.paths, attempts[-1]))
+        return await syncing(partial(last_lines, self._run.paths, last))
 
     async def _take_attempt(self, attempt: Attempt, writer: LogWriter) -> None:
         number = attempt.attempt
