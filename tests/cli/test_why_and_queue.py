@@ -111,3 +111,14 @@ def test_mistakes(cli):
     assert "Did you mean train?" in cli.refusal("why", "trian", "--local")
     assert "not a label selector" in cli.refusal("queue", "--local", "-l", "a b")
     assert "cannot go with" in cli.refusal("queue", "--local", "-A")
+
+
+def test_command_and_folder_that_are_not_utf8_do_not_stop_a_local_run(cli):
+    cli.home = cli.home / "caf\udce9"
+    cli.home.mkdir()
+
+    ran = cli.start("run", "--local", "--name", "latin", "--", "sh", "-c", "exit 3", "caf\udce9").finish()
+
+    assert "exited with code 3" in ran.err
+    record = json.loads(cli("why", "latin", "--local", "-o", "json").out)["first_failure"]["attempt"]
+    assert record["command"][-1] == "caf?" and record["working_dir"].endswith("/caf?")

@@ -63,8 +63,8 @@ class Chronicle:
         return {
             "image": program.image,
             "image_id": self._pods.get(pod_uid, ""),
-            "command": list(program.command),
-            "working_dir": program.working_dir,
+            "command": [_storable(word) for word in program.command],
+            "working_dir": _storable(program.working_dir),
         }
 
     def hear(self, entries: Iterable[Entry]) -> None:
@@ -221,6 +221,11 @@ class Chronicle:
             self._hold = None
         elif entry.reason == OPERATOR_AWAY:
             self._operator_away = entry.kind == Kind.GAP
+
+
+def _storable(text: str) -> str:
+    """A local run's arguments and folder may hold bytes that are not UTF-8, which JSON cannot."""
+    return text.encode(errors="replace").decode()
 
 
 def _attempt_id(*parts: object) -> str:
