@@ -213,3 +213,20 @@ def test_lost_node_is_seen_with_or_without_the_right_to_read_it():
     assert node_lost(Placed(stranded, event)).subject == "node gpu-3"
     assert node_lost(Placed(stranded, event, up)) is None
     assert node_lost(Placed(stranded)) is None
+
+
+@pytest.mark.parametrize("readable", [True, False])
+@pytest.mark.parametrize(
+    ("objection", "cause"),
+    [
+        ("didn't match pod anti-affinity rules", "PodAffinity"),
+        ("didn't match pod topology spread constraints", "PodAffinity"),
+        ("had volume node affinity conflict", "Unknown"),
+        ("didn't match PersistentVolume's node affinity", "Unknown"),
+    ],
+)
+def test_room_is_not_blamed_when_a_node_that_has_it_objects_to_something_else(objection, cause, readable):
+    nodes = [node("small", cpu="2"), node("idle", cpu="64")] if readable else None
+    said = f"0/2 nodes are available: 1 Insufficient cpu, 1 node(s) {objection}." + HOPELESS
+
+    assert why_unplaced(Unplaced(pod({"cpu": "4"}), said, nodes, {})).cause == cause

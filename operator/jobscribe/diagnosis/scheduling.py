@@ -13,6 +13,8 @@ from jobscribe.diagnosis.resources import Amounts, amount_text, requests_of
 REASON = "Unschedulable"
 TOO_LITTLE_FREE = "TooLittleFree"
 CLAIM_UNBOUND = "ClaimUnbound"
+# The scheduler tries these after resources, so a node that objects to one of them has room.
+_LATER_FILTERS = re.compile(r"pods? (anti-affinity|affinity|topology spread)|[Vv]olume('s)? node affinity")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class Unplaced:
 
     @cached_property
     def lacking(self) -> list[str]:
+        """Nothing, if some node has room."""
+        if _LATER_FILTERS.search(self.filters):
+            return []
         names = {name.rstrip(".") for name in re.findall(r"Insufficient ([^\s,]+)", self.filters)}
         return sorted(names | ({"pods"} if "Too many pods" in self.filters else set()))
 
@@ -132,7 +137,11 @@ def taint_not_tolerated(case: Unplaced) -> Finding | None:
             return None
         taints = min((node.taints_against(case.pod) for node in case.large_enough), key=len)
         which = f"Every node that suits pod {case.name} has a taint that it does not tolerate"
-    elif case.lacking or not re.search("untolerated taint|were unschedulable", case.filters):
+    elif (
+        case.lacking
+        or _LATER_FILTERS.search(case.filters)
+        or not re.search("untolerated taint|were unschedulable", case.filters)
+    ):
         return None
     else:
         taints = re.findall(r"untolerated taint \{([^:}]+)", case.filters)
