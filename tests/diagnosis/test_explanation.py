@@ -172,3 +172,12 @@ def test_job_with_no_status(age, cause):
     job = {"metadata": {"name": "train", "namespace": "lab", "creationTimestamp": START.isoformat()}}
 
     assert explain(Facts(after(age), job=job)).cause == cause
+
+
+def test_last_failure_is_named_when_it_differs_from_the_first():
+    answer = why([attempt(0, ended=1, exit_code=1), attempt(0, 1, ended=50, signal=9, reason="OOMKilled")])
+
+    assert answer.verdict == (
+        "Worker 0 exited with code 1; it failed 2 times, "
+        "and the last time it was killed for lack of memory (OOMKilled), and backoffLimit is 1."
+    )

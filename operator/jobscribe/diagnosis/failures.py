@@ -82,6 +82,8 @@ def why_backoff(info: RunInfo, attempts: Sequence[Attempt]) -> Finding | None:
         story += f"; after it, {worker_title(straw.worker)} failed {times}"
     elif info.plan.backoff_limit:
         story += f"; {'it' if straw else 'the job'} failed {times}"
+    if straw and straw.ending != first.ending and straw.worker == first.worker:
+        story += f", and the last time it {why_failed(straw).message}"
     message = sentence(f"{story}, and backoffLimit is {info.plan.backoff_limit}")
     return finding._replace(reason=BACKOFF, rule=finding.cause, message=message)
 
