@@ -181,3 +181,13 @@ def test_last_failure_is_named_when_it_differs_from_the_first():
         "Worker 0 exited with code 1; it failed 2 times, "
         "and the last time it was killed for lack of memory (OOMKilled), and backoffLimit is 1."
     )
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_running_job_blames_the_preemption_and_not_the_peer_that_crashed_on_it(together):
+    gone = attempt(1, ended=10, outcome=Outcome.INTERRUPTED, reason="PreemptionByScheduler")
+
+    answer = why([attempt(0, ended=11, exit_code=1), gone], failed=False, workers=2, together=together)
+
+    assert answer.cause == "Preempted"
+    assert answer.verdict.startswith("Worker 1 was preempted") and "then worker 0 exited" in answer.verdict

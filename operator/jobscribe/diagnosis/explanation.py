@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from jobscribe.diagnosis import failures, progress
-from jobscribe.diagnosis.endings import why_failed
 from jobscribe.diagnosis.finding import UNKNOWN, Finding, Object, quote
 from jobscribe.diagnosis.pods import condition, container_statuses
 from jobscribe.record.journal import Kind
-from jobscribe.record.layout import MASTER, worker_title
+from jobscribe.record.layout import MASTER
 from jobscribe.record.model import Attempt, Hold, Outcome, Record, Result, Verdict
 from jobscribe.record.reading.dossier import Dossier, LastLines
 from jobscribe.record.units import duration_text
@@ -215,12 +214,12 @@ def _retrying(dossier: Dossier) -> Finding | None:
     if not (standing := failures.standing_failures(info, dossier.attempts)):
         return None
     first = standing[0]
-    finding = why_failed(first)
+    finding = failures.first_cause(first, dossier.attempts)
     count = sum(each.worker == first.worker for each in standing)
     so_far = (
         "all start again" if info.plan.restart_together else f"it has failed {plural(count, 'time')} so far"
     )
-    story = f"{worker_title(first.worker)} {finding.message}; {so_far}"
+    story = f"{finding.message}; {so_far}"
     return finding._replace(message=sentence(f"{story}, and backoffLimit is {info.plan.backoff_limit}"))
 
 

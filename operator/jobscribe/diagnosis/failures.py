@@ -65,6 +65,16 @@ def taken_away_before(first: Attempt, attempts: Sequence[Attempt]) -> Attempt | 
     return min(absent, key=end_of, default=None)
 
 
+def first_cause(first: Attempt, attempts: Sequence[Attempt]) -> Finding:
+    """Its message is the beginning of a sentence."""
+    finding = why_failed(first)
+    story = f"{worker_title(first.worker)} {finding.message}"
+    if (gone := taken_away_before(first, attempts)) and (outside := why_interrupted(gone)):
+        story = f"{worker_title(gone.worker)} {outside.message}, and then {story}"
+        finding = outside._replace(fix=f"{outside.fix} {finding.fix}".strip())
+    return finding._replace(message=story)
+
+
 def why_backoff(info: RunInfo, attempts: Sequence[Attempt]) -> Finding | None:
     """The verdict on a run that ran out of retries, for its condition, summary.txt and `why` alike."""
     if not info.verdict or info.verdict.reason != BACKOFF:
@@ -72,11 +82,8 @@ def why_backoff(info: RunInfo, attempts: Sequence[Attempt]) -> Finding | None:
     if not (failures := standing_failures(info, attempts)):
         return None
     first, straw = failures[0], last_straw(info, failures)
-    finding = why_failed(first)
-    story = f"{worker_title(first.worker)} {finding.message}"
-    if (gone := taken_away_before(first, attempts)) and (outside := why_interrupted(gone)):
-        story = f"{worker_title(gone.worker)} {outside.message}, and then {story}"
-        finding = outside._replace(fix=f"{outside.fix} {finding.fix}".strip())
+    finding = first_cause(first, attempts)
+    story = finding.message
     times = plural(info.plan.backoff_limit + 1, "time")
     if straw and straw.worker != first.worker:
         story += f"; after it, {worker_title(straw.worker)} failed {times}"
