@@ -6,6 +6,7 @@ import pytest
 
 from jobscribe.diagnosis.explanation import Facts, explain
 from jobscribe.diagnosis.progress import Spool, spool_full
+from jobscribe.record.journal import Entry
 from jobscribe.record.model import Attempt, Group, Outcome, Plan, Result, RunInfo, Verdict
 from jobscribe.record.reading.dossier import Dossier, LastLines
 
@@ -23,7 +24,7 @@ def attempt(worker, number=0, *, ended=None, started=0, **fields):
     return Attempt(worker=worker, attempt=number, started=after(started), **where, **fields)
 
 
-def why(attempts, *, failed=True, workers=4, limit=1, together=False, printed=None, stderr=None):
+def why(attempts, *, failed=True, workers=4, limit=1, together=False, printed=None, stderr=None, journal=()):
     groups = [Group(name="0", replicas=workers)]
     plan = Plan(master=False, groups=groups, backoff_limit=limit, restart_together=together, max_file_size=1)
     verdict = Verdict(result=Result.FAILED, reason="BackoffLimitExceeded", message="", time=after(99))
@@ -38,7 +39,9 @@ def why(attempts, *, failed=True, workers=4, limit=1, together=False, printed=No
     )
     lines = [LastLines(worker=w, attempt=0, stdout=[], stderr=[text]) for w, text in (stderr or {}).items()]
     times = {worker: after(seconds) for worker, seconds in (printed or {}).items()}
-    dossier = Dossier(info=info, attempts=attempts, read=after(9999), last_lines=lines, last_output=times)
+    dossier = Dossier(
+        info=info, attempts=attempts, read=after(9999), last_lines=lines, last_output=times, journal=journal
+    )
     return explain(Facts(after(9999), dossier))
 
 
@@ -191,3 +194,15 @@ def test_running_job_blames_the_preemption_and_not_the_peer_that_crashed_on_it(t
 
     assert answer.cause == "Preempted"
     assert answer.verdict.startswith("Worker 1 was preempted") and "then worker 0 exited" in answer.verdict
+
+
+@pytest.mark.parametrize(("began", "told"), [(10, True), (15, False)])
+def test_eviction_that_began_first_is_told_though_the_job_ended_before_its_worker(began, told):
+    saving = attempt(1, ended=30, exit_code=0, outcome=Outcome.INTERRUPTED, reason="JobEnded")
+    drain = Entry(
+        time=after(began), kind="disrupted", id="d", worker=1, attempt=0, reason="EvictionByEvictionAPI"
+    )
+
+    answer = why([attempt(0, ended=11, exit_code=1), saving], workers=2, limit=0, journal=[drain])
+
+    assert ("EvictionByEvictionAPI" in " ".join(answer.evidence)) == told

@@ -277,6 +277,8 @@ def _notes(facts: Facts, standing: list[Attempt]) -> Iterator[str]:
     )
     if (recovered := failed & succeeded) and not dossier.info.plan.restart_together:
         yield sentence(f"{name_workers(sorted(recovered))} failed, and succeeded on a later attempt")
+    if standing:
+        yield from _disruption_before(standing[0], dossier)
     blamed = {each.pod_uid for each in standing[:1]}
     for entry in dossier.journal:
         if entry.kind == Kind.NODE and not entry.details.get("healthy"):
@@ -288,6 +290,19 @@ def _notes(facts: Facts, standing: list[Attempt]) -> Iterator[str]:
             yield f"Event on pod {entry.pod}: {entry.message}"
     if missing := shortfall_sentences(dossier.attempts):
         yield f"The logs are incomplete. {first_few(missing)}"
+
+
+def _disruption_before(first: Attempt, dossier: Dossier) -> Iterator[str]:
+    """A worker that uses its grace period drops its peers before it ends, and so they end first."""
+    end = failures.end_of(first)
+    later = {each.key for each in dossier.attempts if not each.ended or each.ended > end}
+    for entry in dossier.journal:
+        if entry.kind == Kind.DISRUPTED and (entry.worker, entry.attempt) in later and entry.time <= end:
+            yield (
+                f"Kubernetes had begun to take pod {entry.pod} away ({entry.reason}) at {clock(entry.time)}, "
+                "before the first failure, which may only follow from that."
+            )
+            return
 
 
 def _quoted(attempt: Attempt, lines: LastLines | None) -> Failure:
