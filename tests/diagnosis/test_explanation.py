@@ -206,3 +206,11 @@ def test_eviction_that_began_first_is_told_though_the_job_ended_before_its_worke
     answer = why([attempt(0, ended=11, exit_code=1), saving], workers=2, limit=0, journal=[drain])
 
     assert ("EvictionByEvictionAPI" in " ".join(answer.evidence)) == told
+
+
+def test_follower_is_grouped_by_its_latest_crash_which_is_the_one_quoted():
+    stopped = attempt(1, 2, ended=20, exit_code=7, outcome=Outcome.INTERRUPTED, reason="JobEnded")
+
+    [group] = why([*twice(0, 10), *twice(1, 12), stopped]).other_failures
+
+    assert group.ending == "exited with code 7"

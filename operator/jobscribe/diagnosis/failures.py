@@ -102,7 +102,7 @@ def followers(first: Attempt, failures: Sequence[Attempt], attempts: Sequence[At
         for attempt in attempts
         if attempt.crashed_while_stopped and end_of(attempt) >= end_of(first)
     ]
-    return list({each.worker: each for each in [*late, *failures] if each.worker != first.worker}.values())
+    return list({each.worker: each for each in [*failures, *late] if each.worker != first.worker}.values())
 
 
 def last_line(lines: LastLines | None) -> str:
