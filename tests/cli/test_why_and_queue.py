@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from jobscribe.cli.selector import parse_selector
+from jobscribe.diagnosis.explanation import Facts, explain
 from jobscribe.diagnosis.nodes import meets
 from jobscribe.record import store
 from jobscribe.record.model import Attempt, Hold, Result
@@ -122,3 +123,14 @@ def test_command_and_folder_that_are_not_utf8_do_not_stop_a_local_run(cli):
     assert "exited with code 3" in ran.err
     record = json.loads(cli("why", "latin", "--local", "-o", "json").out)["first_failure"]["attempt"]
     assert record["command"][-1] == "caf?" and record["working_dir"].endswith("/caf?")
+
+
+def test_first_failure_after_a_lull_is_quoted(tmp_path):
+    run = TestRun(tmp_path, workers=1)
+    for number, seconds in enumerate([1, 36_000, 36_010]):
+        run.write(0, b"error %d\n" % number, ERR, attempt=number)
+        run.end_attempt(0, number, code=1, ended=START + timedelta(seconds=seconds))
+
+    [dossier] = read_dossiers([run.close(Result.FAILED).paths], evidence=True).runs
+
+    assert explain(Facts(START, dossier)).first_failure.stderr == ["error 1"]

@@ -214,3 +214,19 @@ def test_follower_is_grouped_by_its_latest_crash_which_is_the_one_quoted():
     [group] = why([*twice(0, 10), *twice(1, 12), stopped]).other_failures
 
     assert group.ending == "exited with code 7"
+
+
+@pytest.mark.parametrize(("later", "blamed"), [(1800, 3), (36_000, 0)])
+def test_failure_is_got_over_once_its_worker_has_run_again_for_an_hour(later, blamed):
+    hiccup = [attempt(3, ended=1, exit_code=9), attempt(3, 1, started=11)]
+
+    answer = why([*twice(0, later), *hiccup])
+
+    assert answer.first_failure.attempt.worker == blamed
+    assert any("ran again for over an hour" in text for text in answer.evidence) == (blamed == 0)
+
+
+def test_failures_that_were_got_over_still_count_towards_the_limit():
+    answer = why([attempt(0, ended=1, exit_code=9), attempt(0, 1, started=11, ended=36_000, exit_code=1)])
+
+    assert answer.verdict == "Worker 0 exited with code 1; it failed 2 times, and backoffLimit is 1."

@@ -10,7 +10,7 @@ from jobscribe.diagnosis.pods import condition, container_statuses
 from jobscribe.record.journal import Kind
 from jobscribe.record.layout import MASTER
 from jobscribe.record.model import Attempt, Hold, Outcome, Record, Result, Verdict
-from jobscribe.record.reading.dossier import Dossier, LastLines
+from jobscribe.record.reading.dossier import Dossier, LastLines, outlived_failures
 from jobscribe.record.units import duration_text
 from jobscribe.record.wording import clock, first_few, name_workers, plural, sentence, shortfall_sentences
 
@@ -215,7 +215,7 @@ def _retrying(dossier: Dossier) -> Finding | None:
         return None
     first = standing[0]
     finding = failures.first_cause(first, dossier.attempts)
-    count = sum(each.worker == first.worker for each in standing)
+    count = sum((each.worker, each.outcome) == (first.worker, Outcome.FAILED) for each in dossier.attempts)
     so_far = (
         "all start again" if info.plan.restart_together else f"it has failed {plural(count, 'time')} so far"
     )
@@ -277,6 +277,9 @@ def _notes(facts: Facts, standing: list[Attempt]) -> Iterator[str]:
     )
     if (recovered := failed & succeeded) and not dossier.info.plan.restart_together:
         yield sentence(f"{name_workers(sorted(recovered))} failed, and succeeded on a later attempt")
+    outlived = sorted({worker for worker, _ in outlived_failures(dossier.attempts)} - succeeded)
+    if outlived and not dossier.info.plan.restart_together:
+        yield sentence(f"{name_workers(outlived)} had failed earlier, and then ran again for over an hour")
     if standing:
         yield from _disruption_before(standing[0], dossier)
     blamed = {each.pod_uid for each in standing[:1]}

@@ -10,7 +10,7 @@ from jobscribe.diagnosis.endings import why_failed, why_interrupted
 from jobscribe.diagnosis.finding import Finding
 from jobscribe.record.layout import worker_title
 from jobscribe.record.model import Attempt, Outcome, RunInfo
-from jobscribe.record.reading.dossier import LastLines
+from jobscribe.record.reading.dossier import LastLines, outlived_failures
 from jobscribe.record.wording import plural, sentence
 
 BACKOFF = "BackoffLimitExceeded"
@@ -37,13 +37,15 @@ def standing_failures(info: RunInfo, attempts: Sequence[Attempt]) -> list[Attemp
         failed = [attempt for attempt in failed if attempt.attempt == last_round]
     else:
         recovered = {attempt.worker for attempt in attempts if attempt.outcome is Outcome.SUCCEEDED}
-        failed = [attempt for attempt in failed if attempt.worker not in recovered]
+        outlived = outlived_failures(attempts)
+        failed = [each for each in failed if each.worker not in recovered and each.key not in outlived]
     return sorted(failed, key=end_of)
 
 
-def last_straw(info: RunInfo, failures: Sequence[Attempt]) -> Attempt | None:
+def last_straw(info: RunInfo, attempts: Sequence[Attempt]) -> Attempt | None:
     """The failure that was one more than its worker was allowed."""
     counts: defaultdict[int, int] = defaultdict(int)
+    failures = sorted((each for each in attempts if each.outcome is Outcome.FAILED), key=end_of)
     for attempt in [] if info.plan.restart_together else failures:
         counts[attempt.worker] += 1
         if counts[attempt.worker] > info.plan.backoff_limit:
@@ -81,7 +83,7 @@ def why_backoff(info: RunInfo, attempts: Sequence[Attempt]) -> Finding | None:
         return None
     if not (failures := standing_failures(info, attempts)):
         return None
-    first, straw = failures[0], last_straw(info, failures)
+    first, straw = failures[0], last_straw(info, attempts)
     finding = first_cause(first, attempts)
     story = finding.message
     times = plural(info.plan.backoff_limit + 1, "time")

@@ -3,7 +3,9 @@
 import json
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from itertools import pairwise
 from pathlib import Path
 
 from jobscribe import __version__
@@ -21,6 +23,8 @@ _LINE_LENGTH = 500
 # The earliest failures are shown in full. Of the others, only a line is.
 _QUOTED_IN_FULL = 64
 _FULL_BYTES, _SHORT_BYTES = 8192, 600
+# Longer than peers wait for a lost worker before they give up, so nothing before it explains what follows.
+_LULL = timedelta(hours=1)
 _ENTRIES_OF_A_KIND = 200
 _TELLING_KINDS = (Kind.DISRUPTED, Kind.EVENT, Kind.NODE, Kind.DECISION, Kind.GAP, Kind.RESUMED)
 
@@ -72,6 +76,17 @@ def read_space(volume: Path) -> Space:
     )
 
 
+def outlived_failures(attempts: Sequence[Attempt]) -> set[tuple[int, int]]:
+    """The keys of failures whose worker had long been running again when the latest trouble began."""
+    failed = [each for each in attempts if each.outcome is Outcome.FAILED]
+    ends = sorted(each.ended or each.started for each in failed)
+    onset = max((later for earlier, later in pairwise(ends) if later - earlier >= _LULL), default=None)
+    if not onset:
+        return set()
+    back = {(each.worker, each.attempt - 1) for each in attempts if each.started <= onset - _LULL}
+    return back & {each.key for each in failed if (each.ended or each.started) < onset}
+
+
 def read_dossiers(runs: Iterable[RunPaths], *, evidence: bool, served: bool = False) -> Dossiers:
     """Leaves out a run that is not there, or is damaged: the catalog tells of those."""
     found = []
@@ -121,10 +136,11 @@ def _telling_entries(paths: RunPaths) -> list[Entry]:
 
 
 def _quotes(attempts: list[Attempt], logs: dict[int, WorkerLog]) -> Iterator[LastLines]:
-    """For each worker's first and last failure."""
+    """For each worker's first failure that still stands, and its last."""
     failed = [each for each in attempts if each.outcome is Outcome.FAILED or each.crashed_while_stopped]
     lasts = {attempt.worker: attempt for attempt in failed}.values()
-    firsts = {attempt.worker: attempt for attempt in reversed(failed)}.values()
+    outlived = outlived_failures(attempts)
+    firsts = {each.worker: each for each in reversed(failed) if each.key not in outlived}.values()
     quoted = {}
     for group in (firsts, lasts):
         for place, attempt in enumerate(sorted(group, key=lambda each: each.ended or each.started)):
