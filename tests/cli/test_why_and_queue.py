@@ -9,7 +9,7 @@ from jobscribe.cli.selector import parse_selector
 from jobscribe.diagnosis.explanation import Facts, explain
 from jobscribe.diagnosis.nodes import meets
 from jobscribe.record import store
-from jobscribe.record.model import Attempt, Hold, Result
+from jobscribe.record.model import Attempt, Hold, Outcome, Result
 from jobscribe.record.reading.dossier import read_dossiers
 from tests.record.volumes import ERR, START, TestRun
 
@@ -134,3 +134,21 @@ def test_first_failure_after_a_lull_is_quoted(tmp_path):
     [dossier] = read_dossiers([run.close(Result.FAILED).paths], evidence=True).runs
 
     assert explain(Facts(START, dossier)).first_failure.stderr == ["error 1"]
+
+
+@pytest.mark.parametrize(("shared", "age", "told"), [(True, 1, True), (False, 1, False), (True, 900, False)])
+def test_worker_that_was_slow_to_exit_is_quoted_when_the_first_has_everyones_error(
+    tmp_path, shared, age, told
+):
+    run, end = TestRun(tmp_path, workers=3), START + timedelta(seconds=1000)
+    run.write(2, b"ValueError: bad shard\n", ERR, time=1000 - age)
+    run.write(0, b"connection reset by 10.0.0.2\n", ERR, time=1000)
+    run.write(1, b"connection reset by 10.0.0.2\n" if shared else b"disk full\n", ERR, time=1000)
+    for worker in range(3):
+        run.end_attempt(worker, code=1, ended=end + timedelta(seconds=worker))
+    stopped = {"outcome": Outcome.INTERRUPTED, "reason": "JobEnded", "exit_code": None, "signal": 15}
+    store.append_attempts(run.paths, [store.read_attempts(run.paths)[2].model_copy(update=stopped)])
+
+    [dossier] = read_dossiers([run.close(Result.FAILED).paths], evidence=True).runs
+
+    assert ("bad shard" in " ".join(explain(Facts(START, dossier)).evidence)) == told

@@ -8,7 +8,7 @@ from jobscribe.diagnosis import failures, progress
 from jobscribe.diagnosis.finding import UNKNOWN, Finding, Object, quote
 from jobscribe.diagnosis.pods import condition, container_statuses
 from jobscribe.record.journal import Kind
-from jobscribe.record.layout import MASTER
+from jobscribe.record.layout import MASTER, worker_title
 from jobscribe.record.model import Attempt, Hold, Outcome, Record, Result, Verdict
 from jobscribe.record.reading.dossier import Dossier, LastLines, outlived_failures
 from jobscribe.record.units import duration_text
@@ -282,6 +282,7 @@ def _notes(facts: Facts, standing: list[Attempt]) -> Iterator[str]:
         yield sentence(f"{name_workers(outlived)} had failed earlier, and then ran again for over an hour")
     if standing:
         yield from _disruption_before(standing[0], dossier)
+        yield from _other_suspects(standing, dossier)
     blamed = {each.pod_uid for each in standing[:1]}
     for entry in dossier.journal:
         if entry.kind == Kind.NODE and not entry.details.get("healthy"):
@@ -306,6 +307,21 @@ def _disruption_before(first: Attempt, dossier: Dossier) -> Iterator[str]:
                 "before the first failure, which may only follow from that."
             )
             return
+
+
+def _other_suspects(standing: list[Attempt], dossier: Dossier) -> Iterator[str]:
+    """The first to exit need not be the first to go wrong: a program closes its sockets before it ends."""
+    first = standing[0]
+    down = {first.key, *(each.key for each in failures.followers(first, standing, dossier.attempts))}
+    quotes = [each for each in dossier.last_lines if (each.worker, each.attempt) in down]
+    lines = {each.worker: each.stderr[-1] for each in [*dossier.stopped_lines, *quotes] if each.stderr}
+    if not (odd := failures.odd_ones_out(first, lines)):
+        return
+    yield sentence(
+        f"{worker_title(first.worker)} ended first, but others have its error, so the cause may lie elsewhere"
+    )
+    for worker in odd[:_MOST_RAW]:
+        yield f"Only {worker_title(worker)} ended its stderr with: {lines[worker]}"
 
 
 def _quoted(attempt: Attempt, lines: LastLines | None) -> Failure:

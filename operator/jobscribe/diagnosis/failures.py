@@ -1,7 +1,7 @@
 """Which of a run's failures came first, and which of the others are alike."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -109,6 +109,15 @@ def followers(first: Attempt, failures: Sequence[Attempt], attempts: Sequence[At
 
 def last_line(lines: LastLines | None) -> str:
     return (lines.stderr or lines.stdout or [""])[-1] if lines else ""
+
+
+def odd_ones_out(first: Attempt, lines: Mapping[int, str]) -> list[int]:
+    """Given each worker's last line, those with one of their own, provided that `first` has a common one."""
+    shapes = {worker: _PARTICULARS.sub("#", line) for worker, line in lines.items() if line}
+    counts = Counter(shapes.values())
+    if counts[shapes.get(first.worker, "")] < 2:
+        return []
+    return sorted(worker for worker, shape in shapes.items() if counts[shape] == 1)
 
 
 def group_alike(failures: Sequence[Attempt], quotes: Mapping[tuple[int, int], LastLines]) -> list[Alike]:

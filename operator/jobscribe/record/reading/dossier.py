@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from jobscribe import __version__
@@ -25,6 +25,7 @@ _QUOTED_IN_FULL = 64
 _FULL_BYTES, _SHORT_BYTES = 8192, 600
 # Longer than peers wait for a lost worker before they give up, so nothing before it explains what follows.
 _LULL = timedelta(hours=1)
+_RECENT = timedelta(seconds=60)
 _ENTRIES_OF_A_KIND = 200
 _TELLING_KINDS = (Kind.DISRUPTED, Kind.EVENT, Kind.NODE, Kind.DECISION, Kind.GAP, Kind.RESUMED)
 
@@ -46,8 +47,10 @@ class Dossier(Record):
     read: Time
     # The run is not closed, and nothing writes to this folder any more.
     orphaned: bool = False
-    # These two are filled only when evidence is asked for.
+    # These three are filled only when evidence is asked for.
     last_lines: list[LastLines] = []
+    # For workers that were stopped, the end of stderr, if they wrote there shortly before.
+    stopped_lines: list[LastLines] = []
     journal: list[Entry] = []
 
 
@@ -115,6 +118,7 @@ def _read(paths: RunPaths, files: OpenFiles, *, evidence: bool, served: bool) ->
         read=now(),
         orphaned=state.orphaned,
         last_lines=list(_quotes(attempts, logs)) if evidence else [],
+        stopped_lines=list(_stopped_quotes(attempts, logs)) if evidence else [],
         journal=_telling_entries(paths) if evidence else [],
     )
 
@@ -154,6 +158,22 @@ def _quotes(attempts: list[Attempt], logs: dict[int, WorkerLog]) -> Iterator[Las
             stdout=_last_lines(log, attempt, Stream.STDOUT, budget) if attempt.stdout_bytes else [],
             stderr=_last_lines(log, attempt, Stream.STDERR, budget) if attempt.stderr_bytes else [],
         )
+
+
+def _stopped_quotes(attempts: list[Attempt], logs: dict[int, WorkerLog]) -> Iterator[LastLines]:
+    """The worker to blame may drop its peers, and be stopped for their failure before it can exit."""
+    ends = [each.ended or each.started for each in attempts if each.outcome is Outcome.FAILED]
+    if not ends:
+        return
+    since = max(ends) - _RECENT
+    for attempt in {each.worker: each for each in attempts}.values():
+        if attempt.reason not in ("JobEnded", "RoundEnded") or not attempt.stderr_bytes:
+            continue
+        log = logs[attempt.worker]
+        recent = takewhile(lambda found: from_ns(found[1].time_ns) >= since, log.backward(log.end()))
+        if any((entry.attempt, entry.stream) == (attempt.attempt, Stream.STDERR) for _, entry in recent):
+            lines = _last_lines(log, attempt, Stream.STDERR, _SHORT_BYTES)
+            yield LastLines(worker=attempt.worker, attempt=attempt.attempt, stdout=[], stderr=lines[-1:])
 
 
 def _last_lines(log: WorkerLog, attempt: Attempt, stream: Stream, budget: int) -> list[str]:
