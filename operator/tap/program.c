@@ -78,8 +78,12 @@ static void explain_missing_interpreter(const char *path) {
 static int explain_failure(const char *path, int cause) {
     struct stat status;
     bool exists = stat(path, &status) == 0;
-    dprintf(STDERR_FILENO, "jobscribe: cannot run '%s': ", path);
-    if (cause == ENOENT && exists) {
+    // A whole command line in one word may hold a Secret's value, from $(NAME).
+    int shown = (int)strcspn(path, exists ? "" : " \t\n");
+    dprintf(STDERR_FILENO, "jobscribe: cannot run '%.*s%s': ", shown, path, path[shown] ? " ..." : "");
+    if (cause == ENOENT && path[shown]) {
+        dprintf(STDERR_FILENO, "no such file. Its name has spaces: list each argument on its own.\n");
+    } else if (cause == ENOENT && exists) {
         explain_missing_interpreter(path);
     } else if (cause == ENOENT && strchr(path, '/')) {
         char folder[PATH_MAX];

@@ -183,3 +183,9 @@ def test_exit_record_has_the_working_directory_unless_that_would_spoil_it(taps: 
     ending = taps.run(sh("cd /; exit 3"), cwd=folder).ending()
 
     assert (ending.exit_code, ending.working_dir) == (3, str(folder) if name == "plain name" else "")
+
+
+def test_command_line_given_as_one_word_is_not_echoed(taps: Taps) -> None:
+    code, _, err = taps.run(["tool --token s3cr3t"]).result()
+
+    assert code == 127 and b"cannot run 'tool ...'" in err and b"s3cr3t" not in err
