@@ -105,7 +105,8 @@ def test_after_flush_timeout_the_pod_goes_and_the_attempt_is_unsealed(stack: Sta
 
 @pytest.mark.slow
 def test_a_replaced_pods_last_words_are_kept_apart_from_its_successors(stack: Stack) -> None:
-    run, _, old = running(stack, "echo up; read go; echo late")
+    run, pod, old = running(stack, "echo up; read go; echo late")
+    run.steer(gone_pods=[pod.uid])
     run.pod().tap("echo", "new")
     assert run.sealed(1).outcome is Outcome.SUCCEEDED
     old.stdin.close()

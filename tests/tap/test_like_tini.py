@@ -1,5 +1,6 @@
 """As PID 1, the tap gives each program the result that is expected, and so does tini."""
 
+import ctypes
 import os
 import shutil
 import signal
@@ -15,6 +16,9 @@ from tests.machine import children_of, lacking, require_namespaces
 from tests.stack import PATIENCE
 from tests.tap.tapped import AS_PID_1, Taps, python, sh
 
+RAW_SYSCALL = ctypes.CDLL(None).syscall
+RT_SIGACTION = {"x86_64": 13, "aarch64": 134}
+
 
 class Case(NamedTuple):
     command: list[str]
@@ -29,6 +33,9 @@ class Case(NamedTuple):
 def set_signal_state() -> None:
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_IGN if number == signal.SIGHUP else signal.SIG_DFL)
+    # make starts its children with libc's two private signals ignored, and only the kernel will reset those.
+    for number in (32, 33):
+        RAW_SYSCALL(RT_SIGACTION[os.uname().machine], number, bytes(32), None, 8)
     signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGUSR1])
 
 
