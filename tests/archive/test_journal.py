@@ -14,11 +14,13 @@ from jobscribe.controller import steering
 from jobscribe.controller.notebook import Notebook
 from jobscribe.controller.observe import Seen
 from jobscribe.controller.sightings import Event
+from jobscribe.diagnosis.explanation import Facts, explain
 from jobscribe.ending import Ending, How
 from jobscribe.record import store
 from jobscribe.record.journal import JournalWriter, read_journal
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.model import now
+from jobscribe.record.reading.dossier import read_dossiers
 from jobscribe.record.writer import Position
 from jobscribe.wire.handshake import Request
 from tests.controller.samples import submission, template
@@ -70,6 +72,9 @@ class Rig:
         for event in events:
             self.notebook.saw_event(event)
         self.notebook.admit(self.notebook.unsent_events(), [])
+
+    def why(self):
+        return explain(Facts(now(), read_dossiers([self.paths], evidence=True).runs[0]))
 
     def entries(self, *kinds):
         return [entry for entry in read_journal(self.paths) if not kinds or entry.kind in kinds]
@@ -197,3 +202,41 @@ async def test_backlog_goes_in_batches_before_the_close_and_overflow_is_marked(r
     assert len(rig.entries("event")) == 10
     assert [entry.reason for entry in rig.entries("gap")] == ["Overflow"]
     assert rig.entries()[-1].kind == "closed"
+
+
+@pytest.mark.parametrize("verb", ["written", "read"])
+async def test_run_goes_on_without_its_journal_and_says_so(rig, verb):
+    rig.paths.journal.unlink()
+    rig.paths.journal.mkdir()
+    if verb == "read":
+        rig.restart()
+
+    await rig.start(0)
+    await rig.end(0, now())
+    view = await rig.tell(no_pods=True)
+
+    said = f"incomplete: it could not be {verb} (Is a directory)"
+    assert view.info.closed and store.read_info(rig.paths).closed
+    assert f"Journal:  {said}" in rig.paths.summary.read_text()
+    assert rig.why().cause == "Signal" and f"The journal is {said}." in rig.why().evidence
+
+
+async def test_journal_with_a_damaged_entry_is_left_as_it_is(rig):
+    damaged = f'{{"time": "{TIME}", "kind": "held", "id": "h"}}\n'
+    rig.paths.journal.write_text(damaged)
+    rig.restart()
+
+    await rig.start(0)
+
+    assert rig.paths.journal.read_text() == damaged
+    assert "damaged" in store.read_info(rig.paths).journal_error
+
+
+@pytest.mark.parametrize("text", ["[]", '{"spec": 1}'])
+async def test_edited_job_json_stops_no_worker(rig, text):
+    rig.paths.manifest.write_text(text)
+    rig.restart()
+
+    await rig.start(0)
+
+    assert len(store.read_attempts(rig.paths)) == 1

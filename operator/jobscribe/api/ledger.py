@@ -138,6 +138,9 @@ class Ledger:
     def note_image(self, attempt: Attempt, image_id: str) -> None:
         self._update(attempt, image_id=image_id)
 
+    def note_journal_error(self, error: str) -> None:
+        self._change(journal_error=self.info.journal_error or error)
+
     def restate(self, message: str) -> None:
         """The verdict's result and reason are fixed. Its words may improve as more becomes known."""
         if self.info.verdict:

@@ -13,7 +13,7 @@ from typing import Any
 from jobscribe.api.ledger import Ledger
 from jobscribe.api.members import Program, programs, workers_in_pod
 from jobscribe.diagnosis.failures import why_backoff
-from jobscribe.record.journal import OPERATOR_AWAY, Entry, JournalWriter, Kind
+from jobscribe.record.journal import OPERATOR_AWAY, Entry, JournalWriter, Kind, fault
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.model import Attempt, Hold, RunInfo
 
@@ -41,9 +41,16 @@ class Chronicle:
         self._counted = self._operator_heard = now
         self._hold: Hold | None = None
         self._operator_away = self._closed = False
+        self._unreadable = False
         last = None
-        for last in self._writer.recover():
-            self._remember(last)
+        try:
+            for last in self._writer.recover():
+                self._remember(last)
+        except (OSError, ValueError, TypeError) as error:
+            # Its end is not known, so an append would write over what it holds.
+            self._unreadable = True
+            if not ledger.info.closed:
+                ledger.note_journal_error(fault("read", error))
         if ledger.info.closed:
             self._closed = True
             return
@@ -204,7 +211,8 @@ class Chronicle:
                 time=entry.time, kind=Kind.GAP, id=f"gap:{entry.id}", reason="Overflow", message=message
             )
         self._remember(entry)
-        self._unwritten.append(entry.model_copy(update={"job": self._paths.job, "run": self._paths.run}))
+        if not self._unreadable:
+            self._unwritten.append(entry.model_copy(update={"job": self._paths.job, "run": self._paths.run}))
         return True
 
     def _remember(self, entry: Entry) -> None:
@@ -235,7 +243,7 @@ def _attempt_id(*parts: object) -> str:
 def _read_programs(paths: RunPaths, info: RunInfo) -> dict[int, Program]:
     try:
         found = programs(json.loads(paths.manifest.read_bytes()))
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         # Someone's edit of job.json must not stop the run.
         return {}
     if info.namespace:

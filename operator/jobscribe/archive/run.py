@@ -13,6 +13,7 @@ from jobscribe.archive.chronicle import Chronicle
 from jobscribe.archive.log import SharedLog
 from jobscribe.archive.threads import syncing
 from jobscribe.record import store
+from jobscribe.record.journal import fault
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.model import Attempt, RunInfo, now
 from jobscribe.record.summary import summarize
@@ -111,30 +112,35 @@ class OpenRun:
             attempts = list(self.ledger.attempts()) if summary_changes else []
             self._rewrite_attempts = True
             try:
-                await syncing(partial(self._write, info, attempts, None if whole else changes))
+                info = await syncing(partial(self._write, info, attempts, None if whole else changes))
             except OSError as error:
                 self.note_write(None, error)
                 raise
             self.note_write(None, None)
+            self.ledger.note_journal_error(info.journal_error)
             self._stored_info, self._rewrite_attempts = info, False
             self._announce(self.paths)
 
-    def _write(self, info: RunInfo, attempts: list[Attempt], changes: list[Attempt] | None) -> None:
+    def _write(self, info: RunInfo, attempts: list[Attempt], changes: list[Attempt] | None) -> RunInfo:
+        """Returns `info` as it was stored."""
         if changes is None:
             store.write_attempts(self.paths, attempts)
         else:
             store.append_attempts(self.paths, changes)
+        # Until the run closes, what could not be written is tried again.
+        if (error := self._write_journal()) and info.closed and not info.journal_error:
+            info = info.model_copy(update={"journal_error": error})
         if changes is None or attempts:
             store.write_summary(self.paths, summarize(info, attempts))
-        self._write_journal(must=info.closed is not None)
         # Last, so that whoever sees `closed` finds the rest complete.
         if info != self._stored_info:
             store.write_info(self.paths, info)
+        return info
 
-    def _write_journal(self, *, must: bool = False) -> None:
-        """The journal can wait for room, and no worker should wait for the journal."""
+    def _write_journal(self) -> str:
+        """Returns what went wrong, if anything: no job should wait for its journal."""
         try:
             self.chronicle.write()
-        except OSError:
-            if must:
-                raise
+        except OSError as error:
+            return fault("written", error)
+        return ""

@@ -294,6 +294,8 @@ def _notes(facts: Facts, standing: list[Attempt]) -> Iterator[str]:
             yield f"Event on pod {entry.pod}: {entry.message}"
     if missing := shortfall_sentences(dossier.attempts):
         yield f"The logs are incomplete. {first_few(missing)}"
+    if error := dossier.info.journal_error or dossier.journal_error:
+        yield f"The journal is incomplete: {error}."
 
 
 def _disruption_before(first: Attempt, dossier: Dossier) -> Iterator[str]:

@@ -59,6 +59,12 @@ class Entry(Record):
     details: dict[str, Any] = {}
 
 
+def fault(verb: str, error: Exception) -> str:
+    """Words that follow "The journal is incomplete"."""
+    cause = (error.strerror or str(error)) if isinstance(error, OSError) else "an entry is damaged"
+    return f"it could not be {verb} ({cause})"
+
+
 def read_journal(paths: RunPaths) -> Iterator[Entry]:
     """Nothing for a run that has no journal. A line that a crash tore is passed over."""
     return (entry for entry, _ in _read(paths))

@@ -31,6 +31,8 @@ def summarize(info: RunInfo, attempts: Sequence[Attempt]) -> str:
         lines.append("Logs:     still arriving")
     if info.plan.max_files:
         lines.append(f"          Only each worker's newest {info.plan.max_files} files are kept (maxFiles).")
+    if info.journal_error:
+        lines.append(f"Journal:  incomplete: {info.journal_error}")
     if attempts:
         lines += ["", *_table([_HEADINGS, *map(_row, attempts)])]
     return "\n".join(lines) + "\n"

@@ -12,7 +12,7 @@ from jobscribe import __version__
 from jobscribe.blocks import Stream
 from jobscribe.errors import UserError
 from jobscribe.record import index, store
-from jobscribe.record.journal import Entry, Kind, read_journal
+from jobscribe.record.journal import Entry, Kind, fault, read_journal
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.model import Attempt, Outcome, Record, RunInfo, Time, from_ns, now
 from jobscribe.record.reading.watch import RunWatch
@@ -52,6 +52,8 @@ class Dossier(Record):
     # For workers that were stopped, the end of stderr, if they wrote there shortly before.
     stopped_lines: list[LastLines] = []
     journal: list[Entry] = []
+    # Why `journal` lacks what the file may hold.
+    journal_error: str = ""
 
 
 class Dossiers(Record):
@@ -109,6 +111,7 @@ def _read(paths: RunPaths, files: OpenFiles, *, evidence: bool, served: bool) ->
     attempts = store.read_attempts(paths)
     logs = {attempt.worker: WorkerLog(paths, attempt.worker, files) for attempt in attempts}
     newest = {worker: next(log.backward(log.end()), None) for worker, log in logs.items()}
+    journal, journal_error = _telling_entries(paths) if evidence else ([], "")
     return Dossier(
         # The folder's name counts, since people rename what they have copied.
         info=state.info.model_copy(update={"job": paths.job, "run": paths.run}),
@@ -119,7 +122,8 @@ def _read(paths: RunPaths, files: OpenFiles, *, evidence: bool, served: bool) ->
         orphaned=state.orphaned,
         last_lines=list(_quotes(attempts, logs)) if evidence else [],
         stopped_lines=list(_stopped_quotes(attempts, logs)) if evidence else [],
-        journal=_telling_entries(paths) if evidence else [],
+        journal=journal,
+        journal_error=journal_error,
     )
 
 
@@ -127,16 +131,21 @@ def _labels(paths: RunPaths) -> dict[str, str]:
     try:
         labels = json.loads(paths.manifest.read_bytes())["metadata"]["labels"]
         return {name: str(value) for name, value in labels.items()}
-    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return {}
 
 
-def _telling_entries(paths: RunPaths) -> list[Entry]:
+def _telling_entries(paths: RunPaths) -> tuple[list[Entry], str]:
+    """And why there may be more."""
     kept: dict[str, deque[Entry]] = {kind: deque(maxlen=_ENTRIES_OF_A_KIND) for kind in _TELLING_KINDS}
-    for entry in read_journal(paths):
-        if entry.kind in kept and (entry.kind != Kind.EVENT or entry.details.get("type") == "Warning"):
-            kept[entry.kind].append(entry)
-    return sorted((entry for entries in kept.values() for entry in entries), key=lambda entry: entry.time)
+    trouble = ""
+    try:
+        for entry in read_journal(paths):
+            if entry.kind in kept and (entry.kind != Kind.EVENT or entry.details.get("type") == "Warning"):
+                kept[entry.kind].append(entry)
+    except OSError as error:
+        trouble = fault("read", error)
+    return sorted((entry for each in kept.values() for entry in each), key=lambda entry: entry.time), trouble
 
 
 def _quotes(attempts: list[Attempt], logs: dict[int, WorkerLog]) -> Iterator[LastLines]:
