@@ -11,6 +11,7 @@ from jobscribe.api import names
 from jobscribe.diagnosis.finding import Object, quote
 from jobscribe.diagnosis.nodes import Node
 from jobscribe.diagnosis.pods import condition, container_statuses, disruption
+from jobscribe.diagnosis.redaction import without_values
 from jobscribe.record.journal import Entry, Kind
 from jobscribe.record.model import now
 
@@ -34,12 +35,13 @@ class Event(NamedTuple):
     def of(cls, body: Object) -> Self:
         about, series = body["involvedObject"], body.get("series") or {}
         times = (series.get("lastObservedTime"), body.get("lastTimestamp"), body.get("eventTime"))
+        storable = without_values if body.get("reason") == "Failed" else quote
         return cls(
             body["metadata"]["uid"],
             next(filter(None, times), body["metadata"]["creationTimestamp"]),
             body.get("type", ""),
             body.get("reason", ""),
-            quote(body.get("message", "")),
+            storable(body.get("message", "")),
             series.get("count") or body.get("count") or 1,
             about.get("kind", ""),
             about.get("name", ""),

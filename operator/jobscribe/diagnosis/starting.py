@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from jobscribe.diagnosis.finding import UNKNOWN, Finding, Object, first_fit, quote
 from jobscribe.diagnosis.nodes import Node
 from jobscribe.diagnosis.pods import condition, container_statuses
+from jobscribe.diagnosis.redaction import without_values
 
 NOT_CREATED = "ContainerNotCreated"
 PULL_FAILED = "ImagePullFailed"
@@ -212,19 +213,20 @@ def init_container_failed(case: Placed) -> Finding | None:
         ended = status.get("state", {}).get("terminated") or status.get("lastState", {}).get("terminated")
         if ended and ended.get("exitCode") and not status.get("ready"):
             reason = "" if ended.get("reason") in (None, "Error") else f" ({ended['reason']})"
+            left = ended.get("message")
             return Finding(
                 "InitContainerFailed",
                 f"Init container {status['name']} of pod {case.name} exits with code "
                 f"{ended['exitCode']}{reason}, so the program cannot start.",
                 f"Read its output: kubectl logs {case.name} -c {status['name']}",
-                evidence=(f"It left the message: {quote(ended['message'])}",) if ended.get("message") else (),
+                evidence=(f"It left the message: {without_values(left)}",) if left else (),
             )
     return None
 
 
 def unexplained(case: Placed) -> Finding | None:
     refusals = case.waiting("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
-    for said in [*(said for _, said in refusals), *case.setup_trouble]:
+    for said in [*(without_values(said) for _, said in refusals), *case.setup_trouble]:
         # IDs of sandboxes and containers differ at each try.
         steady = re.sub(r"\b[0-9a-f]{32,}\b", "…", quote(said))
         return Finding(
