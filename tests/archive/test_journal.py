@@ -15,6 +15,7 @@ from jobscribe.controller.notebook import Notebook
 from jobscribe.controller.observe import Seen
 from jobscribe.controller.sightings import Event
 from jobscribe.diagnosis.explanation import Facts, explain
+from jobscribe.diagnosis.nodes import Node, NodeCondition
 from jobscribe.ending import Ending, How
 from jobscribe.record import store
 from jobscribe.record.journal import JournalWriter, read_journal
@@ -240,3 +241,55 @@ async def test_edited_job_json_stops_no_worker(rig, text):
     await rig.start(0)
 
     assert len(store.read_attempts(rig.paths)) == 1
+
+
+async def close(rig):
+    """Returns the verdict's message, which `why` and summary.txt must share."""
+    message = (await rig.tell(close_now=True)).info.verdict.message
+    answer = rig.why()
+    assert message == f"{answer.verdict} {answer.next}" and message in rig.paths.summary.read_text()
+    return message
+
+
+@pytest.mark.parametrize(
+    ("states", "words"),
+    [
+        ({1: "Unknown"}, "Worker 1 was lost with node n1, and then worker 0 was killed"),
+        ({1: "Unknown", 2: "True"}, "Worker 0 was killed"),
+        ({60: "Unknown"}, "Worker 0 was killed"),
+    ],
+)
+async def test_lost_node_counts_from_when_it_stopped_answering(rig, states, words):
+    await rig.start(0)
+    await rig.start(1)
+    for seconds, status in states.items():
+        since = (now() + timedelta(seconds=seconds)).isoformat()
+        rig.notebook.saw_node(Node("n1", conditions=(NodeCondition("Ready", status, "", "", since),)))
+    await rig.tell()
+    await rig.end(0, now() + timedelta(seconds=10))
+    async with rig.volume.using(rig.paths) as run:
+        run.ledger.steer(
+            Steering(job="train", run=rig.job.run, gone_pods=["uid"]), now() + timedelta(minutes=6)
+        )
+        await run.store()
+
+    assert (await close(rig)).startswith(words)
+
+
+@pytest.mark.parametrize(("began", "words"), [(1, "Worker 1 was evicted"), (15, "Worker 0 was killed")])
+async def test_eviction_counts_from_when_it_began(rig, began, words):
+    await rig.start(0)
+    await rig.start(1)
+    pod, since = rig.pod(), (now() + timedelta(seconds=began)).isoformat()
+    target = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+    pod["status"]["conditions"] = [target | {"lastTransitionTime": since}]
+    rig.notebook.saw_pod(pod)
+    await rig.tell()
+    rig.restart()
+    await rig.end(0, now() + timedelta(seconds=10))
+    async with rig.volume.using(rig.paths) as run:
+        ending = Ending(How.KILLED, int((now().timestamp() + 30) * 1e9), signal=15, pod_leaving=True)
+        run.ledger.seal(1, 0, ending, Position(0, 0, 0), now())
+        await run.store()
+
+    assert (await close(rig)).startswith(words)

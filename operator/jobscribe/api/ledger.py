@@ -13,7 +13,7 @@ from jobscribe.api import outcome, verdict
 from jobscribe.api.steering import Counts, Kill, RunView, Steering
 from jobscribe.ending import Ending, How
 from jobscribe.record.layout import worker_title
-from jobscribe.record.model import Attempt, Outcome, Round, RunInfo, Verdict, from_ns
+from jobscribe.record.model import NODE_LOST, Attempt, Outcome, Round, RunInfo, Verdict, from_ns
 from jobscribe.record.wording import first_few, sentence, shortfall_sentences
 from jobscribe.record.writer import Position
 from jobscribe.wire.handshake import Request
@@ -137,6 +137,22 @@ class Ledger:
 
     def note_image(self, attempt: Attempt, image_id: str) -> None:
         self._update(attempt, image_id=image_id)
+
+    def note_disruption(self, attempt: Attempt, reason: str, time: datetime) -> None:
+        """The earliest stands."""
+        if attempt.outcome in (None, Outcome.INTERRUPTED) and (
+            not attempt.disrupted or time < attempt.disrupted
+        ):
+            self._update(attempt, disrupted=time, disruption=reason)
+
+    def note_node(self, node: str, time: datetime, *, answers: bool) -> None:
+        for attempt in self.awaited():
+            if attempt.node != node or time < attempt.started:
+                continue
+            if not answers:
+                self.note_disruption(attempt, NODE_LOST, time)
+            elif attempt.disruption == NODE_LOST and attempt.disrupted and attempt.disrupted <= time:
+                self._update(attempt, disrupted=None, disruption="")
 
     def note_journal_error(self, error: str) -> None:
         self._change(journal_error=self.info.journal_error or error)

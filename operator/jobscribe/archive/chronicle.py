@@ -79,6 +79,10 @@ class Chronicle:
         if self._closed:
             return
         for entry in entries:
+            if entry.kind == Kind.NODE and entry.details.get("type") == "Ready":
+                self._ledger.note_node(
+                    entry.node, entry.time, answers=entry.details.get("status") != "Unknown"
+                )
             for placed in self._place(entry):
                 self._must_sync |= self._add(placed)
 
@@ -183,6 +187,9 @@ class Chronicle:
             if entry.kind == Kind.IMAGE:
                 for attempt in self._ledger.attempts_in_pod(worker, entry.pod_uid):
                     self._ledger.note_image(attempt, entry.details["image_id"])
+            elif entry.kind == Kind.DISRUPTED:
+                for attempt in self._ledger.attempts_in_pod(worker, entry.pod_uid)[-1:]:
+                    self._ledger.note_disruption(attempt, entry.reason, entry.time)
             whose = self._whose(worker, entry, last=entry.kind == Kind.DISRUPTED)
             yield entry.model_copy(update={"id": f"{entry.id}:{worker}", **whose})
 

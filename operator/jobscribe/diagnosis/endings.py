@@ -4,7 +4,7 @@ import signal
 
 from jobscribe.diagnosis.finding import UNKNOWN, Finding, first_fit
 from jobscribe.record.layout import log_name, worker_title
-from jobscribe.record.model import Attempt, Outcome
+from jobscribe.record.model import NODE_LOST, Attempt, Outcome
 
 _SHELL_SIGNAL_BASE = 128
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
@@ -88,7 +88,7 @@ def exit_code(attempt: Attempt) -> Finding | None:
 def node_lost(attempt: Attempt) -> Finding | None:
     # A pod that is evicted from a node that lives has time to seal its output.
     silent = attempt.reason == "DeletionByTaintManager" and attempt.abandoned
-    if not silent and attempt.reason not in ("NodeLost", "DeletionByPodGC"):
+    if not silent and attempt.reason not in (NODE_LOST, "DeletionByPodGC"):
         return None
     return Finding(
         "NodeLost",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jobscribe.diagnosis.endings import why_failed, why_interrupted
 from jobscribe.diagnosis.finding import Finding
 from jobscribe.record.layout import worker_title
-from jobscribe.record.model import Attempt, Outcome, RunInfo
+from jobscribe.record.model import NODE_LOST, Attempt, Outcome, RunInfo
 from jobscribe.record.reading.dossier import LastLines, outlived_failures
 from jobscribe.record.wording import plural, sentence
 
@@ -53,14 +53,29 @@ def last_straw(info: RunInfo, attempts: Sequence[Attempt]) -> Attempt | None:
     return None
 
 
+def _as_disrupted(attempt: Attempt) -> Attempt:
+    """As if it had ended at the first sign that its pod was going, and for that reason."""
+    if not attempt.disrupted or attempt.outcome not in (None, Outcome.INTERRUPTED):
+        return attempt
+    # A node that ships an attempt to its end was only cut off from the API server.
+    if attempt.disruption == NODE_LOST and attempt.sealed and not attempt.tail_uncertain:
+        return attempt
+    ended = min(attempt.disrupted, attempt.ended or attempt.disrupted)
+    early = attempt.model_copy(
+        update={"outcome": Outcome.INTERRUPTED, "reason": attempt.disruption, "ended": ended}
+    )
+    return early if why_interrupted(early) else attempt
+
+
 def taken_away_before(first: Attempt, attempts: Sequence[Attempt]) -> Attempt | None:
-    """Another worker that had been interrupted, and was not back or only just, when `first` failed."""
+    """Another worker that was being taken away, was away, or was only just back when `first` failed."""
     starts = {attempt.key: attempt.started for attempt in attempts}
+    beside = (each for each in attempts if not each.ended or each.ended >= first.started)
     absent = [
         attempt
-        for attempt in attempts
+        for attempt in map(_as_disrupted, beside)
         if attempt.worker != first.worker
-        and first.started <= end_of(attempt) <= end_of(first)
+        and end_of(attempt) <= end_of(first)
         and starts.get((attempt.worker, attempt.attempt + 1), end_of(first)) >= end_of(first) - _AFTERMATH
         and why_interrupted(attempt)
     ]

@@ -15,6 +15,9 @@ Time = Annotated[
 ]
 
 
+NODE_LOST = "NodeLost"
+
+
 def now() -> datetime:
     return datetime.now(UTC)
 
@@ -54,6 +57,10 @@ class Attempt(Record):
     ended: Time | None = None
     outcome: Outcome | None = None
     reason: str = ""
+    # The earliest sign that its pod was being taken away, which may be minutes before it ends.
+    disrupted: Time | None = None
+    # Kubernetes' reason for that, or NODE_LOST.
+    disruption: str = ""
     exit_code: int | None = None
     signal: int | None = None
     cpu_seconds: float | None = None
