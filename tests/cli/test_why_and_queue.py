@@ -35,6 +35,24 @@ def test_local_failure_is_explained_and_its_text_stays_text(cli):
     assert entries[-1]["kind"] == "closed"
 
 
+# Worker 2 goes wrong and lingers. The others fail once it has, and have both printed.
+LINGER = """
+if [ $JOBSCRIBE_WORKER_ID = 2 ]; then echo 'ValueError: bad shard' >&2; touch 2; exec sleep 600; fi
+echo 'connection reset' >&2; touch $JOBSCRIBE_WORKER_ID
+until [ -e 0 ] && [ -e 1 ] && [ -e 2 ]; do sleep 0.05; done; exit 1"""
+
+
+def test_verdict_points_at_the_worker_that_was_slow_to_exit_wherever_it_is_given(cli):
+    ran = cli.start("run", "--local", "--name", "slow", "--workers", "3", "--", "sh", "-c", LINGER).finish()
+
+    answer = json.loads(cli("why", "slow", "--local", "-o", "json").out)
+
+    assert answer["verdict"].endswith("the cause may lie with worker 2, whose stderr ends differently.")
+    assert answer["next"].startswith("Read worker 2's output")
+    for text in (ran.err, (cli.folder / "slow" / answer["run"] / "summary.txt").read_text()):
+        assert f"{answer['verdict']} {answer['next']}" in text
+
+
 def test_last_lines_are_those_of_the_attempt_and_are_bounded(tmp_path):
     run = TestRun(tmp_path, workers=1, max_file_size=4096)
     run.write(0, b"x" * 100_000 + b"\n")

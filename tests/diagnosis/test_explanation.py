@@ -194,6 +194,7 @@ def test_running_job_blames_the_preemption_and_not_the_peer_that_crashed_on_it(t
 
     assert answer.cause == "Preempted"
     assert answer.verdict.startswith("Worker 1 was preempted") and "then worker 0 exited" in answer.verdict
+    assert "The failure of worker 0 may only follow from that." in answer.next
 
 
 @pytest.mark.parametrize(("began", "told"), [(10, True), (15, False)])

@@ -16,6 +16,7 @@ from jobscribe.diagnosis.failures import why_backoff
 from jobscribe.record.journal import OPERATOR_AWAY, Entry, JournalWriter, Kind, fault
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.model import Attempt, Hold, RunInfo
+from jobscribe.record.reading.dossier import Quotes
 
 COUNTS_INTERVAL = timedelta(seconds=60)
 # An operator whose archive has restarted is back well within this time.
@@ -95,12 +96,12 @@ class Chronicle:
             message = "The operator is away. What Kubernetes forgets before it returns will be missing."
             self._mark(Kind.GAP, self._operator_heard, OPERATOR_AWAY, message)
 
-    def restate_verdict(self) -> None:
+    def restate_verdict(self, quotes: Quotes) -> None:
         """Until the run closes, an earlier failure or an OOM kill may still come to light."""
         ledger = self._ledger
         if not ledger.info.verdict or self._closed:
             return
-        if finding := why_backoff(ledger.info, list(ledger.attempts())):
+        if finding := why_backoff(ledger.info, list(ledger.attempts()), quotes):
             ledger.restate(finding.text)
 
     def follow(self, changes: list[Attempt], now: datetime) -> None:

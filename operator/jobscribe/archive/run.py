@@ -12,10 +12,13 @@ from jobscribe.archive import metrics
 from jobscribe.archive.chronicle import Chronicle
 from jobscribe.archive.log import SharedLog
 from jobscribe.archive.threads import syncing
+from jobscribe.diagnosis.failures import BACKOFF
+from jobscribe.errors import UserError
 from jobscribe.record import store
 from jobscribe.record.journal import fault
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.model import Attempt, RunInfo, now
+from jobscribe.record.reading.dossier import Quotes, read_quotes
 from jobscribe.record.summary import summarize
 
 # A sidecar that restarts, or an archive that does, is back well within this time.
@@ -76,7 +79,10 @@ class OpenRun:
         for worker, number in unsealed:
             if self.ledger.attempt(worker, number).abandoned:
                 await self.measure(worker, number)
-        self.chronicle.restate_verdict()
+        if self.ledger.info.closed:
+            # The Failed condition is written from this view, and closing gives the verdict its final words.
+            await self.store()
+        self.chronicle.restate_verdict(Quotes())
         # Taken first, so that it shows nothing that a crash could still undo.
         view = self.ledger.view()
         await self.store()
@@ -100,7 +106,7 @@ class OpenRun:
     async def store(self) -> None:
         """Returns once the ledger as it stands is synced. Callers that wait together share one sync."""
         async with self._storing:
-            self.chronicle.restate_verdict()
+            self.chronicle.restate_verdict(await self._closing_quotes())
             info, changes = self.ledger.info, self.ledger.take_changes()
             self.chronicle.follow(changes, now())
             if not changes and info == self._stored_info and not self._rewrite_attempts:
@@ -120,6 +126,14 @@ class OpenRun:
             self.ledger.note_journal_error(info.journal_error)
             self._stored_info, self._rewrite_attempts = info, False
             self._announce(self.paths)
+
+    async def _closing_quotes(self) -> Quotes:
+        """The logs are read only as the run closes, when they are as `why` will find them."""
+        info = self.ledger.info
+        if info.closed and not self._stored_info.closed and info.verdict and info.verdict.reason == BACKOFF:
+            with contextlib.suppress(OSError, UserError):
+                return await syncing(partial(read_quotes, self.paths, list(self.ledger.attempts())))
+        return Quotes()
 
     def _write(self, info: RunInfo, attempts: list[Attempt], changes: list[Attempt] | None) -> RunInfo:
         """Returns `info` as it was stored."""

@@ -17,8 +17,12 @@ _EVICTIONS = {
 }
 
 
+def read_output(worker: int) -> str:
+    return f"Read {worker_title(worker)}'s output in logs/{log_name(worker)}.log.*"
+
+
 def _output(attempt: Attempt) -> str:
-    return f"Read {worker_title(attempt.worker)}'s output in logs/{log_name(attempt.worker)}.log.*"
+    return read_output(attempt.worker)
 
 
 def _program(attempt: Attempt) -> str:

@@ -173,7 +173,7 @@ def _ended(facts: Facts, verdict: Verdict) -> Iterator[Finding]:
     if hold and verdict.reason == "StartTimeout":
         yield plain._replace(rule=hold.cause, evidence=hold.evidence)
     else:
-        yield (dossier and failures.why_backoff(dossier.info, dossier.attempts)) or plain
+        yield (dossier and failures.why_backoff(dossier.info, dossier.attempts, dossier.quotes)) or plain
         if hold and not succeeded:
             yield hold._replace(message=f"It was held when it ended. {hold.message}")
     if dossier:
@@ -219,8 +219,8 @@ def _retrying(dossier: Dossier) -> Finding | None:
     so_far = (
         "all start again" if info.plan.restart_together else f"it has failed {plural(count, 'time')} so far"
     )
-    story = f"{finding.message}; {so_far}"
-    return finding._replace(message=sentence(f"{story}, and backoffLimit is {info.plan.backoff_limit}"))
+    story = f"{finding.message}; {so_far}, and backoffLimit is {info.plan.backoff_limit}"
+    return failures.with_doubt(finding._replace(message=story), standing, dossier.attempts, dossier.quotes)
 
 
 def _no_rule_fits(facts: Facts) -> Finding:
@@ -314,15 +314,12 @@ def _disruption_before(first: Attempt, dossier: Dossier) -> Iterator[str]:
 def _other_suspects(standing: list[Attempt], dossier: Dossier) -> Iterator[str]:
     """The first to exit need not be the first to go wrong: a program closes its sockets before it ends."""
     first = standing[0]
-    down = {first.key, *(each.key for each in failures.followers(first, standing, dossier.attempts))}
-    quotes = [each for each in dossier.last_lines if (each.worker, each.attempt) in down]
-    lines = {each.worker: each.stderr[-1] for each in [*dossier.stopped_lines, *quotes] if each.stderr}
-    if not (odd := failures.odd_ones_out(first, lines)):
+    if not (lines := failures.suspects(standing, dossier.attempts, dossier.quotes)):
         return
     yield sentence(
         f"{worker_title(first.worker)} ended first, but others have its error, so the cause may lie elsewhere"
     )
-    for worker in odd[:_MOST_RAW]:
+    for worker in list(lines)[:_MOST_RAW]:
         yield f"Only {worker_title(worker)} ended its stderr with: {lines[worker]}"
 
 

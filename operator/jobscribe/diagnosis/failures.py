@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from jobscribe.diagnosis.endings import why_failed, why_interrupted
+from jobscribe.diagnosis.endings import read_output, why_failed, why_interrupted
 from jobscribe.diagnosis.finding import Finding
 from jobscribe.record.layout import worker_title
 from jobscribe.record.model import NODE_LOST, Attempt, Outcome, RunInfo
-from jobscribe.record.reading.dossier import LastLines, outlived_failures
-from jobscribe.record.wording import plural, sentence
+from jobscribe.record.reading.dossier import LastLines, Quotes, outlived_failures
+from jobscribe.record.wording import name_workers, plural, sentence
 
 BACKOFF = "BackoffLimitExceeded"
 # Peers notice a lost worker a little after its replacement may have started.
@@ -88,11 +88,39 @@ def first_cause(first: Attempt, attempts: Sequence[Attempt]) -> Finding:
     story = f"{worker_title(first.worker)} {finding.message}"
     if (gone := taken_away_before(first, attempts)) and (outside := why_interrupted(gone)):
         story = f"{worker_title(gone.worker)} {outside.message}, and then {story}"
-        finding = outside._replace(fix=f"{outside.fix} {finding.fix}".strip())
+        doubt = f"The failure of {worker_title(first.worker)} may only follow from that. If it does not:"
+        finding = outside._replace(fix=f"{outside.fix} {doubt} {finding.fix}".strip())
     return finding._replace(message=story)
 
 
-def why_backoff(info: RunInfo, attempts: Sequence[Attempt]) -> Finding | None:
+def suspects(standing: Sequence[Attempt], attempts: Sequence[Attempt], quotes: Quotes) -> dict[int, str]:
+    """Workers that may have gone wrong before the first to exit, each with its last line of stderr."""
+    first = standing[0]
+    down = {first.key, *(each.key for each in followers(first, standing, attempts))}
+    failed = [each for each in quotes.failed if (each.worker, each.attempt) in down]
+    lines = {each.worker: each.stderr[-1] for each in [*quotes.stopped, *failed] if each.stderr}
+    return {worker: lines[worker] for worker in odd_ones_out(first, lines)}
+
+
+def with_doubt(
+    finding: Finding, standing: Sequence[Attempt], attempts: Sequence[Attempt], quotes: Quotes
+) -> Finding:
+    """Ends the sentence. A program drops its peers before it exits, so the first to exit may be a victim."""
+    # The other causes are not something that a peer brings about.
+    odd = list(suspects(standing, attempts, quotes)) if finding.cause in ("ExitCode", "Signal") else []
+    if not odd:
+        return finding._replace(message=sentence(finding.message))
+    doubt = (
+        f"others share {worker_title(standing[0].worker)}'s error, so the cause may lie with "
+        f"{name_workers(odd)}, whose stderr ends differently"
+    )
+    return finding._replace(
+        message=sentence(f"{finding.message}; {doubt}"),
+        fix=f"{read_output(odd[0])} first. If the cause is not there: {finding.fix}",
+    )
+
+
+def why_backoff(info: RunInfo, attempts: Sequence[Attempt], quotes: Quotes) -> Finding | None:
     """The verdict on a run that ran out of retries, for its condition, summary.txt and `why` alike."""
     if not info.verdict or info.verdict.reason != BACKOFF:
         return None
@@ -108,8 +136,9 @@ def why_backoff(info: RunInfo, attempts: Sequence[Attempt]) -> Finding | None:
         story += f"; {'it' if straw else 'the job'} failed {times}"
     if straw and straw.ending != first.ending and straw.worker == first.worker:
         story += f", and the last time it {why_failed(straw).message}"
-    message = sentence(f"{story}, and backoffLimit is {info.plan.backoff_limit}")
-    return finding._replace(reason=BACKOFF, rule=finding.cause, message=message)
+    message = f"{story}, and backoffLimit is {info.plan.backoff_limit}"
+    finding = finding._replace(reason=BACKOFF, rule=finding.cause, message=message)
+    return with_doubt(finding, failures, attempts, quotes)
 
 
 def followers(first: Attempt, failures: Sequence[Attempt], attempts: Sequence[Attempt]) -> list[Attempt]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from itertools import pairwise, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from jobscribe import __version__
 from jobscribe.blocks import Stream
@@ -37,6 +38,13 @@ class LastLines(Record):
     stderr: list[str]
 
 
+class Quotes(NamedTuple):
+    """A dossier's `last_lines` and `stopped_lines`."""
+
+    failed: Sequence[LastLines] = ()
+    stopped: Sequence[LastLines] = ()
+
+
 class Dossier(Record):
     info: RunInfo
     labels: dict[str, str] = {}
@@ -54,6 +62,10 @@ class Dossier(Record):
     journal: list[Entry] = []
     # Why `journal` lacks what the file may hold.
     journal_error: str = ""
+
+    @property
+    def quotes(self) -> Quotes:
+        return Quotes(self.last_lines, self.stopped_lines)
 
 
 class Dossiers(Record):
@@ -104,6 +116,15 @@ def read_dossiers(runs: Iterable[RunPaths], *, evidence: bool, served: bool = Fa
         finally:
             files.close()
     return Dossiers(runs=found)
+
+
+def read_quotes(paths: RunPaths, attempts: list[Attempt]) -> Quotes:
+    files = OpenFiles()
+    try:
+        logs = {attempt.worker: WorkerLog(paths, attempt.worker, files) for attempt in attempts}
+        return Quotes(list(_quotes(attempts, logs)), list(_stopped_quotes(attempts, logs)))
+    finally:
+        files.close()
 
 
 def _read(paths: RunPaths, files: OpenFiles, *, evidence: bool, served: bool) -> Dossier:
