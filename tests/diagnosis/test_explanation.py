@@ -231,3 +231,19 @@ def test_failures_that_were_got_over_still_count_towards_the_limit():
     answer = why([attempt(0, ended=1, exit_code=9), attempt(0, 1, started=11, ended=36_000, exit_code=1)])
 
     assert answer.verdict == "Worker 0 exited with code 1; it failed 2 times, and backoffLimit is 1."
+
+
+def test_old_interruption_does_not_hide_workers_that_never_started():
+    deleted = attempt(0, ended=1, outcome=Outcome.INTERRUPTED, reason="PodDeleted")
+
+    answer = why([deleted, attempt(0, 1, started=5)], failed=False, workers=3)
+
+    assert (answer.cause, answer.verdict) == ("Unknown", "No rule explains why workers 1, 2 wait.")
+    assert [remark.cause for remark in answer.also] == ["PodDeleted"]
+
+
+@pytest.mark.parametrize(("ended", "cause"), [(9990, "PodDeleted"), (1, "Unknown")])
+def test_interruption_explains_its_own_workers_wait_only_for_a_while(ended, cause):
+    deleted = attempt(0, ended=ended, outcome=Outcome.INTERRUPTED, reason="PodDeleted")
+
+    assert why([deleted], failed=False, workers=1).cause == cause

@@ -16,6 +16,8 @@ from jobscribe.record.wording import clock, first_few, name_workers, plural, sen
 
 # The operator sees a job within a second or so.
 OPERATOR_PATIENCE = timedelta(seconds=10)
+# A pod that was taken away is replaced well within this time.
+_COMEBACK = timedelta(minutes=5)
 _MOST_RAW = 5
 _FINE = (None, Outcome.SUCCEEDED)
 _FIXES = {
@@ -195,7 +197,13 @@ def _live(facts: Facts) -> list[Finding]:
         # Output that cannot reach the volume is no silence.
         silent = None if facts.blockage else progress.silent_workers(dossier, facts.silent_after_seconds)
         present = [_writer_gone(dossier), progress.operator_away(dossier), *present, silent]
-        past = [_retrying(dossier), *progress.interruptions(dossier), progress.was_stalled(dossier)]
+        unexplained = None if any(present) else _overdue(facts, dossier)
+        past = [
+            _retrying(dossier),
+            unexplained,
+            *progress.interruptions(dossier),
+            progress.was_stalled(dossier),
+        ]
     if found := list(filter(None, present + past)):
         return found
     return [_no_rule_fits(facts)]
@@ -223,6 +231,24 @@ def _retrying(dossier: Dossier) -> Finding | None:
     return failures.with_doubt(finding._replace(message=story), standing, dossier.attempts, dossier.quotes)
 
 
+def _overdue(facts: Facts, dossier: Dossier) -> Finding | None:
+    """A wait that nothing in the run's past explains."""
+    latest = {attempt.worker: attempt for attempt in dossier.attempts}
+    waiting = [
+        worker
+        for worker in dossier.info.plan.members
+        if not (last := latest.get(worker))
+        or (last.outcome is Outcome.INTERRUPTED and dossier.read - failures.end_of(last) >= _COMEBACK)
+    ]
+    return _unexplained_wait(facts, waiting) if waiting else None
+
+
+def _unexplained_wait(facts: Facts, waiting: list[int]) -> Finding:
+    message = f"No rule explains why {name_workers(waiting)} {'wait' if waiting[1:] else 'waits'}."
+    fix = "Pods that are starting need only time. Ask again, or see `kubectl describe pod`."
+    return Finding(UNKNOWN, message, fix, evidence=_raw(facts))
+
+
 def _no_rule_fits(facts: Facts) -> Finding:
     dossier = facts.dossier
     if not dossier:
@@ -232,9 +258,7 @@ def _no_rule_fits(facts: Facts) -> Finding:
     latest = {attempt.worker: attempt.outcome for attempt in dossier.attempts}
     members = dossier.info.plan.members
     if waiting := [worker for worker in members if latest.get(worker, Outcome.FAILED) not in _FINE]:
-        message = f"No rule explains why {name_workers(waiting)} {'wait' if waiting[1:] else 'waits'}."
-        fix = "Pods that are starting need only time. Ask again, or see `kubectl describe pod`."
-        return Finding(UNKNOWN, message, fix, evidence=_raw(facts))
+        return _unexplained_wait(facts, waiting)
     running = sum(outcome is None for worker, outcome in latest.items() if worker != MASTER)
     total = plural(dossier.info.plan.worker_count, "worker")
     return Finding("", f"No rule finds a fault, with {running} of {total} running.")
