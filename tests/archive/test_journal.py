@@ -5,8 +5,10 @@ from datetime import timedelta
 
 import pytest
 
+from jobscribe.api import ledger as ledger_module
 from jobscribe.api import names, verdict
 from jobscribe.api.steering import Steering
+from jobscribe.archive import chronicle as chronicle_module
 from jobscribe.archive import run as run_module
 from jobscribe.archive.volume import Volume
 from jobscribe.controller import notebook as notebook_module
@@ -293,3 +295,48 @@ async def test_eviction_counts_from_when_it_began(rig, began, words):
         await run.store()
 
     assert (await close(rig)).startswith(words)
+
+
+async def test_pods_that_are_rejected_without_end_fill_neither_memory_nor_the_journal(rig, monkeypatch):
+    for module, limit, value in (
+        (chronicle_module, "MOST_HEARD", 20),
+        (chronicle_module, "MOST_HEARD_PER_WORKER", 0),
+        (notebook_module, "MOST_NOTED", 10),
+        (notebook_module, "MOST_LAST_WORDS", 5),
+        (ledger_module, "MOST_DISRUPTIONS", 5),
+    ):
+        monkeypatch.setattr(module, limit, value, raising=False)
+
+    async def reject(numbers):
+        for number in numbers:
+            pod = rig.pod() | {"status": {"phase": "Failed", "reason": "UnexpectedAdmissionError"}}
+            pod["metadata"]["uid"] = f"rejected-{number}"
+            rig.notebook.saw_pod(pod)
+            await rig.tell(disrupted_pods={f"rejected-{number}": "UnexpectedAdmissionError"})
+
+    for numbers in (range(20), range(20, 40)):
+        rig.restart()
+        await reject(numbers)
+    async with rig.volume.using(rig.paths) as run:
+        assert len(run.chronicle._known) <= 21 and len(run.chronicle._pods) <= 20
+        assert len(run.ledger._disruptions) == 5
+    assert (len(rig.notebook._noted), len(rig.notebook.last_words)) == (10, 5)
+    await rig.start(0)
+    await rig.end(0, now())
+    await rig.tell(no_pods=True)
+
+    assert [entry.reason for entry in rig.entries("gap")].count("JournalFull") == 1
+    later = [entry.kind for entry in rig.entries() if entry.kind != "counts"][20:]
+    assert later == ["gap", "started", "ended", "sealed", "verdict", "closed"]
+    assert "Journal:  incomplete" in rig.paths.summary.read_text()
+
+
+async def test_counts_at_intervals_take_no_memory(rig, monkeypatch):
+    async with rig.volume.using(rig.paths) as run:
+        before = len(run.chronicle._known)
+        for hours in (1, 2, 3):
+            monkeypatch.setattr(run_module, "now", lambda hours=hours: now() + timedelta(hours=hours))
+            await run.tick(operator_connected=True)
+
+        assert len(run.chronicle._known) == before
+    assert len({entry.id for entry in rig.entries("counts")}) == 4

@@ -20,6 +20,8 @@ from jobscribe.wire.handshake import Request
 
 # For each worker. backoffLimit does not count interruptions, so nothing else would bound the ledger.
 MAX_ATTEMPTS = 10_000
+# Of pods with no running attempt. One that still exists is told again at each pass.
+MOST_DISRUPTIONS = 10_000
 # The kubelet's times have whole seconds, and it sees a death a moment after the sidecar does.
 _KILL_MATCH = timedelta(seconds=2)
 
@@ -176,6 +178,7 @@ class Ledger:
                 self._abandon(attempt, outcome.POD_LOST, now)
             elif attempt.pod_uid in steering.disrupted_pods:
                 self._explain_disruption(attempt)
+        self._forget_old_disruptions()
         for kill in steering.kills:
             self._explain_kill(kill)
         current = self.info.round
@@ -240,6 +243,12 @@ class Ledger:
         reason = self._disruptions.get(attempt.pod_uid)
         if reason and attempt.reason in (outcome.POD_DELETED, outcome.POD_LOST, outcome.ROUND_ENDED):
             self._update(attempt, reason=reason)
+
+    def _forget_old_disruptions(self) -> None:
+        if len(self._disruptions) > MOST_DISRUPTIONS:
+            awaited = {attempt.pod_uid for attempt in self.awaited()}
+            for uid in [uid for uid in self._disruptions if uid not in awaited][:-MOST_DISRUPTIONS]:
+                del self._disruptions[uid]
 
     def _explain_kill(self, kill: Kill) -> None:
         near = [

@@ -22,6 +22,12 @@ COUNTS_INTERVAL = timedelta(seconds=60)
 # An operator whose archive has restarted is back well within this time.
 OPERATOR_PATIENCE = timedelta(seconds=10)
 _MOST_UNWRITTEN = 50_000
+# A kubelet that rejects pods has them made again without end, and the ledger's limits never see them.
+MOST_HEARD, MOST_HEARD_PER_WORKER = 100_000, 100
+_FULL = "gap:full"
+_OWN = (Kind.STARTED, Kind.ENDED, Kind.EXPLAINED, Kind.SEALED, Kind.COUNTS, Kind.VERDICT, Kind.CLOSED)
+# Nobody tells these a second time, so their IDs need not be kept.
+_TOLD_ONCE = (Kind.COUNTS, Kind.HELD, Kind.RELEASED, Kind.RESUMED)
 _FOR_EACH_WORKER = (Kind.SUBMITTED, Kind.SCHEDULED, Kind.PULLED, Kind.IMAGE, Kind.DISRUPTED)
 _ENDING_FIELDS = {"outcome", "exit_code", "signal", "duration_seconds"}
 _SEAL_FIELDS = {"stdout_bytes", "stderr_bytes", "dropped_bytes", "stalled_seconds"}
@@ -34,6 +40,8 @@ class Chronicle:
         self._writer = JournalWriter(paths)
         self._programs = _read_programs(paths, ledger.info)
         self._known: set[str] = set()
+        self._length = 0
+        self._room = MOST_HEARD + MOST_HEARD_PER_WORKER * ledger.info.plan.worker_count
         # By UID, each pod of the run, with its image's ID once that is known.
         self._pods: dict[str, str] = {}
         self._unwritten: list[Entry] = []
@@ -207,12 +215,18 @@ class Chronicle:
         self, kind: Kind, time: datetime, reason: str = "", message: str = "", /, **details: Any
     ) -> None:
         """For what has no identity but its place in the journal."""
-        name = f"{kind}:{len(self._known)}:{time.timestamp():.3f}"
+        name = f"{kind}:{self._length}:{time.timestamp():.3f}"
         self._add(Entry(time=time, kind=kind, id=name, reason=reason, message=message, details=details))
 
     def _add(self, entry: Entry) -> bool:
         if entry.id in self._known or len(self._unwritten) > _MOST_UNWRITTEN:
             return False
+        if self._room <= 0 and _is_limited(entry):
+            if _FULL in self._known:
+                return False
+            message = "The journal is full. From here on it tells only of attempts, counts and the run's end."
+            entry = Entry(time=entry.time, kind=Kind.GAP, id=_FULL, reason="JournalFull", message=message)
+            self._ledger.note_journal_error("it reached its limit of entries")
         if len(self._unwritten) == _MOST_UNWRITTEN:
             message = "The volume refused writes for so long that entries were dropped."
             entry = Entry(
@@ -224,7 +238,10 @@ class Chronicle:
         return True
 
     def _remember(self, entry: Entry) -> None:
-        self._known.add(entry.id)
+        self._length += 1
+        self._room -= _is_limited(entry)
+        if entry.kind not in _TOLD_ONCE:
+            self._known.add(entry.id)
         if entry.pod_uid:
             self._pods[entry.pod_uid] = entry.details.get("image_id") or self._pods.get(entry.pod_uid, "")
         if entry.kind == Kind.ENDED:
@@ -237,6 +254,11 @@ class Chronicle:
             self._hold = None
         elif entry.reason == OPERATOR_AWAY:
             self._operator_away = entry.kind == Kind.GAP
+
+
+def _is_limited(entry: Entry) -> bool:
+    # `why` goes by the last word on the operator's absence, so that must stay true.
+    return entry.kind not in _OWN and entry.reason != OPERATOR_AWAY
 
 
 def _storable(text: str) -> str:

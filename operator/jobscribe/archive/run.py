@@ -107,8 +107,9 @@ class OpenRun:
         """Returns once the ledger as it stands is synced. Callers that wait together share one sync."""
         async with self._storing:
             self.chronicle.restate_verdict(await self._closing_quotes())
-            info, changes = self.ledger.info, self.ledger.take_changes()
+            changes = self.ledger.take_changes()
             self.chronicle.follow(changes, now())
+            info = self.ledger.info
             if not changes and info == self._stored_info and not self._rewrite_attempts:
                 if self.chronicle.has_unwritten:
                     await syncing(self._write_journal)

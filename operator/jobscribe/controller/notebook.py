@@ -5,6 +5,7 @@ included, and that is often the only one that tells of an eviction or an OOM kil
 """
 
 import itertools
+from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,6 +24,9 @@ from jobscribe.record.model import now
 # Well within one control message.
 BATCH = 1000
 MOST_UNSENT = 30_000
+# An entry that is forgotten is at worst sent again, and the archive passes over it.
+MOST_NOTED = 100_000
+MOST_LAST_WORDS = 10_000
 
 
 class Notebook:
@@ -36,7 +40,7 @@ class Notebook:
         self.rejected: dict[str, Object] = {}
         # By UID, pods whose status explains an attempt's end, until the ledger has been told.
         self.last_words: dict[str, Object] = {}
-        self._noted: set[str] = set()
+        self._noted: OrderedDict[str, None] = OrderedDict()
         self._unsent: dict[str, dict[str, Any]] = {}
         self._events: dict[str, Event] = {}
         self._ever_unwell: set[tuple[str, str]] = set()
@@ -63,6 +67,8 @@ class Notebook:
             del self.rejected[metadata["name"]]
         if disruption(pod) or _was_out_of_memory(pod):
             self.last_words[metadata["uid"]] = _without_spec(pod)
+            if len(self.last_words) > MOST_LAST_WORDS:
+                del self.last_words[next(iter(self.last_words))]
 
     def saw_node(self, node: Node) -> None:
         self._note(node_entries(node, self._ever_unwell))
@@ -90,8 +96,7 @@ class Notebook:
         for event in events:
             is_own = event.kind == "Pod" or event.object_uid in self._stateful_sets
             if self._events.pop(event.id, None) and is_own:
-                self._noted.add(event.id)
-                self._unsent[event.id] = {"event": event}
+                self._queue(event.id, {"event": event})
 
     async def deliver(self, link: Link, steering: Steering) -> RunView | None:
         """Steers, with the unsent entries first: the steering may close the journal."""
@@ -125,8 +130,12 @@ class Notebook:
     def _note(self, entries: Iterable[tuple[str, dict[str, Any]]]) -> None:
         for name, fields in entries:
             if name not in self._noted and self._has_room():
-                self._noted.add(name)
-                self._unsent[name] = fields
+                self._queue(name, fields)
+
+    def _queue(self, name: str, fields: dict[str, Any]) -> None:
+        self._noted[name], self._unsent[name] = None, fields
+        if len(self._noted) > MOST_NOTED:
+            self._noted.popitem(last=False)
 
     def _has_room(self) -> bool:
         if len(self._unsent) + len(self._events) < MOST_UNSENT:
