@@ -20,8 +20,10 @@ from jobscribe.diagnosis.finding import Finding
 from jobscribe.kube.cluster import ApiError, Cluster, Object
 from jobscribe.record.model import Result, Verdict, now
 
-# For what no watch reports: Events, foreign objects, and an archive that answers with an error.
+# For what no watch reports, such as foreign objects and an archive that answers with an error.
 _RECHECK_SECONDS = 3
+# A new refusal is an Event, and the end of one is a pod, and both wake the job. This is for a broken watch.
+_REFUSED_RECHECK_SECONDS = 30
 
 
 @dataclass
@@ -231,8 +233,10 @@ class LivePass:
             unwatched
             or failing
             or self.verdict
-            or seen.lacking_pods
+            or (seen.lacking_pods and not seen.pod_refusal)
             or any(map(leaving.is_leaving, seen.pods))
         ):
             waits.append(_RECHECK_SECONDS)
+        elif seen.lacking_pods:
+            waits.append(_REFUSED_RECHECK_SECONDS)
         return min(waits, default=None)
