@@ -29,13 +29,17 @@ class Asker(Cli):
         return eventually(fits, f"`why {job.name}` to say {cause}")
 
     def why_held(self, job: Job, cause: str) -> Manifest:
-        """Waits for the cause. Fails unless the Held condition says the same as `why`."""
+        """Waits for the cause, and for the Held condition to say the same as `why`."""
         eventually(lambda: job.status().get("hold", {}).get("cause") == cause, f"{job.name} to be {cause}")
-        answer = self.why(job)
-        held = condition(job.get(), "Held") or {}
-        assert (answer["state"], answer["cause"]) == ("Held", cause)
-        assert (held["reason"], held["message"]) == (answer["reason"], said(answer))
-        return answer
+
+        def agreed() -> Manifest | None:
+            # The hold may be reworded between the two readings.
+            answer = self.why(job)
+            held = condition(job.get(), "Held") or {}
+            same = (held.get("reason"), held.get("message")) == (answer["reason"], said(answer))
+            return answer if same and (answer["state"], answer["cause"]) == ("Held", cause) else None
+
+        return eventually(agreed, f"`why {job.name}` and the Held condition to agree on {cause}")
 
     def doctor(self, *flags: str) -> tuple[int, dict[str, list[Manifest]]]:
         """The exit code, and the results by check."""
