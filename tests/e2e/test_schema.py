@@ -139,6 +139,7 @@ def test_a_whole_status_is_kept(kubectl: Kubectl, frozen: Manifest) -> None:
         "workers": dict.fromkeys(["total", "waiting", "running", "succeeded", "failed", "stopped"], 0),
         "failures": 0,
         "verdict": {"result": "Failed", "time": time, **why},
+        "hold": {"cause": "Suspended", "subject": "", "fix": "Resume it.", "evidence": ["seen"], **why},
         "conditions": [
             {"type": "Failed", "status": "True", "lastTransitionTime": time, "observedGeneration": 1, **why}
         ],
