@@ -69,6 +69,8 @@ def test_bytes_that_are_not_text_are_kept(namespace: Namespace, jobs: Jobs) -> N
 def test_kubectl_logs_shows_the_program_without_naming_a_container(namespace: Namespace, jobs: Jobs) -> None:
     job = namespace.submit(jobs.shell("console", f"echo out; echo err >&2; {GATE}"))
     job.wait_log(0, b"err")
+    # The pod's status, which `kubectl logs` goes by, can lag behind the volume.
+    namespace.kubectl.wait_ready("console-0-0")
 
     eventually(
         lambda: sorted(namespace.kubectl("logs", "console-0-0").split()) == ["err", "out"],

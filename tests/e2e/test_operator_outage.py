@@ -35,7 +35,10 @@ def test_job_ends_correctly_when_the_operator_is_killed(
     job.open_gate("0-0", "0-1")
     job.wait_complete()
 
-    last = restored_chart.operator_pod()["status"]["containerStatuses"][0]["lastState"]
+    last = eventually(
+        lambda: restored_chart.operator_pod()["status"]["containerStatuses"][0]["lastState"],
+        "the operator's pod to show the kill",
+    )
     assert last["terminated"]["exitCode"] == 137
     assert [job.log(worker) for worker in range(2)] == [b"before\nafter\n"] * 2
     assert job.outcomes() == [(0, "Succeeded"), (1, "Succeeded")]

@@ -20,7 +20,7 @@ ARCHIVE = names.archive_pod_name(names.DEFAULT_CLAIM)
 
 
 def address(namespace, job):
-    return namespace.kubectl.get("pod", f"{job.name}-0-0")["status"]["podIP"]
+    return namespace.kubectl.wait_ready(f"{job.name}-0-0")["status"]["podIP"]
 
 
 def test_partition_that_heals_and_one_that_outlasts_the_spool_or_flush_timeout(namespace, jobs, nodes):
