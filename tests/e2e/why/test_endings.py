@@ -22,7 +22,7 @@ def test_first_cause_is_named_live_after_deletion_and_on_a_copy(namespace, jobs,
     eventually(lambda: all(each["image_id"] for each in job.attempts()), "the images' digests")
     job.open_gate("0-2")
     assert ask.wait_why(job, "ExitCode")["state"] == "Running"
-    namespace.kubectl.exec("cascade-0-0", "touch", "/tmp/gate")
+    job.open_gate("0-0")
     # By now worker 0 may have ended the job, and worker 1's pod with it.
     namespace.kubectl.run("exec", "cascade-0-1", "--", "touch", "/tmp/gate", check=False)
     failed = job.wait_failed("BackoffLimitExceeded")
