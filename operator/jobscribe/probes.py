@@ -16,14 +16,12 @@ _REQUEST_SECONDS = 10
 _MAX_REQUEST_BYTES = 8192
 
 
-async def serve_probes(
-    port: int, *, host: str = "", ready: Check = str, alive: Check = str
-) -> asyncio.Server:
+async def serve_probes(port: int, *, host: str = "", ready: Check = str) -> asyncio.Server:
     def respond(path: bytes) -> tuple[str, bytes]:
         if path == b"/metrics":
             return "200 OK", generate_latest()
-        if check := {b"/healthz": alive, b"/readyz": ready}.get(path):
-            fault = check()
+        if path in (b"/healthz", b"/readyz"):
+            fault = ready() if path == b"/readyz" else ""
             return "503 Service Unavailable" if fault else "200 OK", f"{fault or 'ok'}\n".encode()
         return "404 Not Found", b"The routes are /metrics, /healthz and /readyz.\n"
 

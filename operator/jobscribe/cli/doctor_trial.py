@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from jobscribe.api import names
+from jobscribe.api.security import restricted_context
 from jobscribe.cli.sources.cluster import Cluster
 from jobscribe.cli.sources.finding import find_run
 from jobscribe.diagnosis.checks import Check, Result, checked
@@ -103,13 +104,7 @@ def _manifest(name: str, claim: str, image: str, line: str) -> Object:
             "requests": {"cpu": "10m", "memory": "16Mi"},
             "limits": {"cpu": "100m", "memory": "64Mi"},
         },
-        "securityContext": {
-            "runAsNonRoot": True,
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": restricted_context(),
     }
     spec = {
         "workers": [{"replicas": 1, "template": {"spec": {"containers": [container]}}}],

@@ -2,6 +2,7 @@ from typing import Any
 
 from jobscribe import logsetup
 from jobscribe.api import names
+from jobscribe.api.security import restricted_context
 from jobscribe.controller.settings import Settings
 
 Object = dict[str, Any]
@@ -21,13 +22,7 @@ def own_container(name: str, command: list[str], settings: Settings) -> Object:
             {logsetup.LEVEL_VARIABLE: settings.log.level, logsetup.FORMAT_VARIABLE: settings.log.format}
         ),
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {
-            "runAsNonRoot": True,
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": restricted_context(),
     }
 
 
