@@ -87,6 +87,14 @@ spec:
                 maximum: 2147483647
                 minimum: 0
                 type: integer
+              debug:
+                description: Open a port for a JVM's debugger, which `jobscribe debug` forwards.
+                properties:
+                  master:
+                    default: false
+                    description: Open the port on the master.
+                    type: boolean
+                type: object
               logging:
                 default: {}
                 description: Where and how the output is kept.
@@ -107,14 +115,11 @@ spec:
                     description: Also print the output to `kubectl logs`.
                     type: boolean
                   files:
-                    description: Not supported by this version. Patterns for the program's own log files.
+                    description: Patterns for the program's own log files, which are kept as those under `$JOBSCRIBE_LOG_DIR`
+                      are.
                     items:
                       type: string
                     type: array
-                    x-kubernetes-validations:
-                    - message: is not supported by this version of jobscribe. Remove it, and have the program log
-                        to stdout or stderr.
-                      rule: size(self) == 0
                   flushTimeout:
                     default: 5m
                     description: How long a pod that is going away waits for the archive to take its last bytes.
@@ -162,8 +167,8 @@ spec:
                     - message: must be a duration. Give each number a unit (ms, s, m, h or d), as in 90s or 2h30m.
                       rule: string(self).matches('^(0|([0-9]{1,4}([.][0-9]+)?d|[0-9]{1,7}([.][0-9]+)?(ms|s|m|h)){1,5})$')
                   propertiesFrom:
-                    description: Not supported by this version. Levels from a java.util.logging properties file
-                      in a ConfigMap.
+                    description: A java.util.logging properties file in a ConfigMap. Every JVM of the job picks
+                      it up, and its levels apply when reading, unless `levels` overrides them.
                     properties:
                       key:
                         default: logger.properties
@@ -181,10 +186,6 @@ spec:
                     required:
                     - name
                     type: object
-                    x-kubernetes-validations:
-                    - message: is not supported by this version of jobscribe. Remove it, and list the levels in
-                        logging.levels.
-                      rule: 'false'
                   spoolSize:
                     default: 1Gi
                     description: Room in each pod for output that is not yet on the volume. At least 1Mi for each
@@ -448,12 +449,8 @@ spec:
                 type: object
               mpi:
                 default: false
-                description: Not supported by this version. Worker 0's command is mpirun, and the other pods only
-                  host ranks.
+                description: Worker 0's command is mpirun, and the other pods only host ranks.
                 type: boolean
-                x-kubernetes-validations:
-                - message: is not supported by this version of jobscribe. Remove it.
-                  rule: '!self'
               restartScope:
                 description: 'Who runs again after a failure: that worker, or everyone. Unset means Worker.'
                 enum:
@@ -806,6 +803,10 @@ spec:
                 run --replace. Its logs stay.'
               rule: 'has(self.startTimeout) ? has(oldSelf.startTimeout) && self.startTimeout == oldSelf.startTimeout
                 : !has(oldSelf.startTimeout)'
+            - fieldPath: .debug
+              message: 'cannot be changed: only spec.suspend can. Delete the job and apply it again, or use jobscribe
+                run --replace. Its logs stay.'
+              rule: 'has(self.debug) ? has(oldSelf.debug) && self.debug == oldSelf.debug : !has(oldSelf.debug)'
             - fieldPath: .logging
               message: 'cannot be changed: only spec.suspend can. Delete the job and apply it again, or use jobscribe
                 run --replace. Its logs stay.'

@@ -121,8 +121,6 @@ class Bad(NamedTuple):
     server_says: str = ""
 
 
-UNSUPPORTED = "not supported by this version"
-
 BAD = {
     "a name of 50": Bad(job("a" * 50), "metadata.name", "49 characters"),
     "a name with a dot": Bad(job("2024.run-1"), "metadata.name", "lower-case letters"),
@@ -167,9 +165,6 @@ BAD = {
     "a claim in capitals": Bad(logging(claimName="Logs"), "claimName", "lower-case"),
     "an unknown level": Bad(logging(levels={"root": "LOUD"}), "root", "Choose from ALL"),
     "a level that YAML made false": Bad(logging(levels={"noisy": False}), "noisy", "Quote it", "string"),
-    "mpi": Bad(job(mpi=True), "spec.mpi", UNSUPPORTED),
-    "propertiesFrom": Bad(logging(propertiesFrom={"name": "c"}), "propertiesFrom", UNSUPPORTED),
-    "files": Bad(logging(files=["/a/*.log"]), "spec.logging.files", UNSUPPORTED),
     "no containers": Bad(at(POD, containers=[]), "containers", "is empty", "at least 1"),
     "no command": Bad(at(WORKER, command=REMOVE), "command", "is required on the worker container"),
     "an empty command": Bad(at(WORKER, command=[]), "command", "is required on the worker container"),

@@ -120,6 +120,10 @@ spec:
               message: 'cannot be changed: only spec.suspend can. Delete the job and apply it again, or use jobscribe
                 run --replace. Its logs stay.'
               fieldPath: .startTimeout
+            - rule: 'has(self.debug) ? has(oldSelf.debug) && self.debug == oldSelf.debug : !has(oldSelf.debug)'
+              message: 'cannot be changed: only spec.suspend can. Delete the job and apply it again, or use jobscribe
+                run --replace. Its logs stay.'
+              fieldPath: .debug
             - rule: 'has(self.logging) ? has(oldSelf.logging) && self.logging == oldSelf.logging : !has(oldSelf.logging)'
               message: 'cannot be changed: only spec.suspend can. Delete the job and apply it again, or use jobscribe
                 run --replace. Its logs stay.'
@@ -667,13 +671,9 @@ spec:
                 - Worker
                 - Job
               mpi:
-                description: Not supported by this version. Worker 0's command is mpirun, and the other pods only
-                  host ranks.
+                description: Worker 0's command is mpirun, and the other pods only host ranks.
                 type: boolean
                 default: false
-                x-kubernetes-validations:
-                - message: is not supported by this version of jobscribe. Remove it.
-                  rule: '!self'
               suspend:
                 description: While true, the job has no pods. The run and its successes are kept. The only field
                   that can change.
@@ -698,6 +698,14 @@ spec:
                   rule: string(self).matches('^(0|([0-9]{1,4}([.][0-9]+)?d|[0-9]{1,7}([.][0-9]+)?(ms|s|m|h)){1,5})$')
                 - message: must be longer than 0. Leave it out to wait without limit.
                   rule: string(self).matches('[1-9]')
+              debug:
+                description: Open a port for a JVM's debugger, which `jobscribe debug` forwards.
+                type: object
+                properties:
+                  master:
+                    description: Open the port on the master.
+                    type: boolean
+                    default: false
               logging:
                 description: Where and how the output is kept.
                 type: object
@@ -776,15 +784,11 @@ spec:
                           'OFF']
                     maxProperties: 256
                   propertiesFrom:
-                    description: Not supported by this version. Levels from a java.util.logging properties file
-                      in a ConfigMap.
+                    description: A java.util.logging properties file in a ConfigMap. Every JVM of the job picks
+                      it up, and its levels apply when reading, unless `levels` overrides them.
                     type: object
                     required:
                     - name
-                    x-kubernetes-validations:
-                    - message: is not supported by this version of jobscribe. Remove it, and list the levels in
-                        logging.levels.
-                      rule: 'false'
                     properties:
                       name:
                         description: The ConfigMap's name.
@@ -800,12 +804,9 @@ spec:
                         default: logger.properties
                         maxLength: 253
                   files:
-                    description: Not supported by this version. Patterns for the program's own log files.
+                    description: Patterns for the program's own log files, which are kept as those under `$JOBSCRIBE_LOG_DIR`
+                      are.
                     type: array
-                    x-kubernetes-validations:
-                    - message: is not supported by this version of jobscribe. Remove it, and have the program log
-                        to stdout or stderr.
-                      rule: size(self) == 0
                     items:
                       type: string
                 default: {}

@@ -3,14 +3,17 @@
 A field's docstring is its description in both of those.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from jobscribe.api import names
+from jobscribe.api.debug import Debug
+from jobscribe.api.own_files import FilePatterns
 from jobscribe.api.problems import first_problem
+from jobscribe.api.properties import ConfigMapKey
 from jobscribe.api.quantities import parse_duration, parse_size
 from jobscribe.api.schema import FieldPath, OpenSection, Rule, Section
 from jobscribe.api.template import Template, refuse_host_ports, refuse_mounts_by_worker_id
@@ -33,22 +36,6 @@ MAX_WORKERS_PER_POD = 64
 MAX_WORKERS = 4000
 _INT32 = 2**31 - 1
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-
-
-def _unsupported(cel: str, holds: Callable[[Any], object], fix: str) -> Rule:
-    return Rule(cel=cel, holds=holds, cause="is not supported by this version of jobscribe", fix=fix)
-
-
-# In the schema, so that their shape is settled, but refused.
-UNSUPPORTED = {
-    "mpi": _unsupported("!self", lambda on: not on, "Remove it."),
-    "propertiesFrom": _unsupported(
-        "false", lambda _: False, "Remove it, and list the levels in logging.levels."
-    ),
-    "files": _unsupported(
-        "size(self) == 0", lambda files: not files, "Remove it, and have the program log to stdout or stderr."
-    ),
-}
 
 
 def _no_crd_default(schema: dict[str, Any]) -> None:
@@ -81,13 +68,6 @@ class WorkerGroup(Section):
     """The group's pod template."""
 
 
-class ConfigMapKey(Section):
-    name: ObjectName
-    """The ConfigMap's name."""
-    key: str = Field("logger.properties", max_length=253)
-    """The key that holds the file."""
-
-
 class Logging(Section):
     claim_name: ObjectName = names.DEFAULT_CLAIM
     """The PersistentVolumeClaim that keeps the logs. The default one is made on first use in each namespace.
@@ -108,10 +88,11 @@ class Logging(Section):
     levels: dict[str, LevelName] = Field({}, max_length=256)
     """The lowest level that `jobscribe logs` shows, by logger or package name, or `root` for all others.
     The files keep every line."""
-    properties_from: Annotated[ConfigMapKey, UNSUPPORTED["propertiesFrom"]] | None = None
-    """Not supported by this version. Levels from a java.util.logging properties file in a ConfigMap."""
-    files: Annotated[list[str], UNSUPPORTED["files"]] = Field([])
-    """Not supported by this version. Patterns for the program's own log files."""
+    properties_from: ConfigMapKey | None = None
+    """A java.util.logging properties file in a ConfigMap. Every JVM of the job picks it up, and its levels
+    apply when reading, unless `levels` overrides them."""
+    files: FilePatterns = Field([])
+    """Patterns for the program's own log files, which are kept as those under `$JOBSCRIBE_LOG_DIR` are."""
 
     @property
     def max_file_bytes(self) -> int:
@@ -149,8 +130,8 @@ class Spec(Section):
     the job."""
     restart_scope: Literal["Worker", "Job"] = Field("Worker", json_schema_extra=_no_crd_default)
     """Who runs again after a failure: that worker, or everyone. Unset means Worker."""
-    mpi: Annotated[bool, UNSUPPORTED["mpi"]] = False
-    """Not supported by this version. Worker 0's command is mpirun, and the other pods only host ranks."""
+    mpi: bool = False
+    """Worker 0's command is mpirun, and the other pods only host ranks."""
     suspend: bool = False
     """While true, the job has no pods. The run and its successes are kept. The only field that can change."""
     active_deadline_seconds: Annotated[int, Field(ge=1, le=_INT32)] | None = None
@@ -160,6 +141,8 @@ class Spec(Section):
     start_timeout: Timeout | None = None
     """Fail the job, and give its pods back, unless every worker has started this long after
     `status.startTime`."""
+    debug: Debug | None = None
+    """Open a port for a JVM's debugger, which `jobscribe debug` forwards."""
     logging: Logging = Logging()
     """Where and how the output is kept."""
 

@@ -13,7 +13,20 @@ from jobscribe.cli import terminal
 from jobscribe.errors import UserError
 
 # Each is a module of this package with a `command`.
-VERBS = ("run", "logs", "queue", "why", "doctor", "save", "prune", "completion")
+VERBS = (
+    "run",
+    "logs",
+    "queue",
+    "why",
+    "doctor",
+    "timeline",
+    "ui",
+    "save",
+    "rerun",
+    "debug",
+    "prune",
+    "completion",
+)
 _KUBECTL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 _DEBUG = "JOBSCRIBE_DEBUG"
 

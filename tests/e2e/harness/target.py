@@ -18,8 +18,11 @@ class Target:
     # That image's digest, which the nodes must be able to resolve.
     digest: str = ""
     python_image: str = "python:3.13-slim"
-    # Built from tests/e2e/static-image.
+    # Each is built from its folder in tests/e2e/images.
     static_image: str = ""
+    jvm_image: str = ""
+    mpi4_image: str = ""
+    mpi5_image: str = ""
     # A storage class that offers ReadWriteMany.
     rwx_class: str = ""
     # The test cluster's script, for node-exec, stop-node and start-node.

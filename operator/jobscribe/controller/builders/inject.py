@@ -14,6 +14,8 @@ from jobscribe.controller.builders.common import (
     own_container,
     variables,
 )
+from jobscribe.controller.builders.jvm import prepare_jvm
+from jobscribe.controller.builders.own_files import share_own_files
 from jobscribe.controller.settings import Settings
 from jobscribe.spool.config import CONFIG_VARIABLE, POD_VARIABLES
 
@@ -64,11 +66,11 @@ def inject(pods: PodSet, labels: dict[str, str], wiring: Wiring, settings: Setti
     position = [container["name"] for container in containers].index(pods.container["name"])
     for other in [*containers[:position], *containers[position + 1 :], *init_containers]:
         _keep_probe_grace(other, pods.grace_seconds)
-    containers[position : position + 1] = [
-        _worker(pods, slot, wiring, settings) for slot in range(pods.workers_per_pod)
-    ]
+    workers = [_worker(pods, slot, wiring, settings) for slot in range(pods.workers_per_pod)]
+    containers[position : position + 1] = workers
+    sidecar = _sidecar(pods, wiring, settings)
     # First to start, and so last to be stopped.
-    spec["initContainers"] = [_sidecar(pods, wiring, settings), *init_containers]
+    spec["initContainers"] = [sidecar, *init_containers]
     spec["volumes"] = [
         *(spec.get("volumes") or []),
         # No sizeLimit: passing one gets the pod evicted, and the tap keeps to spoolSize by itself.
@@ -89,6 +91,8 @@ def inject(pods: PodSet, labels: dict[str, str], wiring: Wiring, settings: Setti
     if spec.get("hostNetwork"):
         # The default policy would not resolve JOBSCRIBE_MASTER_HOST there.
         spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    share_own_files(spec, workers, sidecar, pods)
+    prepare_jvm(spec, workers, sidecar, pods)
     return template
 
 

@@ -1,0 +1,3 @@
+"""The patterns that name a program's own log files."""
+
+FilePatterns = list[str]

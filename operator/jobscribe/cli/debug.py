@@ -1,0 +1,11 @@
+"""`jobscribe debug`."""
+
+import click
+
+from jobscribe.errors import UserError
+
+
+@click.command("debug", short_help="Not in this version.")
+def command() -> None:
+    """Not in this version."""
+    raise UserError("This version of jobscribe has no `debug`.")
