@@ -11,6 +11,8 @@ FORMAT = 1
 FORMAT_FILE = ".format"
 LOCK_FILE = ".lock"
 MASTER = -1
+# Begins the name of a file that is kept for a worker, but that its program did not write.
+CONTAINER_MARK = "@"
 
 _JOB_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _RUN_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[a-z0-9]{1,16}")
@@ -99,6 +101,20 @@ class RunPaths:
 
     def log(self, worker: int, number: int) -> Path:
         return self.logs / f"{log_name(worker)}.log.{number}"
+
+    def own_files(self, worker: int) -> Path:
+        return self.logs / log_name(worker)
+
+    def container_logs(self, worker: int) -> Path:
+        """Of the sidecar and the init containers in the worker's pods."""
+        return self.folder / "containers" / log_name(worker)
+
+    def kept_file(self, worker: int, name: str) -> Path:
+        """`name` is what `logs --file` takes."""
+        inner = name.removeprefix(CONTAINER_MARK)
+        if not all(part and part[0] != "." and part.isprintable() for part in inner.split("/")):
+            raise UserError(f"{name[:200]!r} is not the name of a worker's file.")
+        return (self.own_files(worker) if inner == name else self.container_logs(worker)) / inner
 
     def index_folder(self, worker: int) -> Path:
         return self.indexes / log_name(worker)
