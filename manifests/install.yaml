@@ -186,6 +186,16 @@ spec:
                     required:
                     - name
                     type: object
+                  sampleInterval:
+                    default: 5s
+                    description: How often each worker's CPU, memory and bytes printed are noted. At least 1s; 0
+                      notes none.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a duration. Give each number a unit (ms, s, m, h or d), as in 90s or 2h30m.
+                      rule: string(self).matches('^(0|([0-9]{1,4}([.][0-9]+)?d|[0-9]{1,7}([.][0-9]+)?(ms|s|m|h)){1,5})$')
+                    - message: must be at least 1s. Write it as 1s, 30s or 1m30s, or 0 to take no samples.
+                      rule: string(self).matches('^(0[a-z]*|[1-9][0-9.]*[smhd]([0-9].*)?)$')
                   spoolSize:
                     default: 1Gi
                     description: Room in each pod for output that is not yet on the volume. At least 1Mi for each

@@ -12,7 +12,7 @@
 
 static const char USAGE[] =
     "usage: jobscribe-tap --spool DIR --slot NAME --spool-size BYTES --max-stall-ms N --grace-ms N\n"
-    "                     [--console] [--parent PID] -- COMMAND...\n"
+    "                     [--console] [--sample-ms N] [--parent PID] -- COMMAND...\n"
     "       jobscribe-tap --install PATH\n"
     "       jobscribe-tap --leaving DIR";
 
@@ -51,7 +51,8 @@ static struct options parse(int argc, char **argv) {
         {"spool", required_argument, NULL, 'd'},      {"slot", required_argument, NULL, 'n'},
         {"spool-size", required_argument, NULL, 's'}, {"max-stall-ms", required_argument, NULL, 'w'},
         {"grace-ms", required_argument, NULL, 'g'},   {"console", no_argument, NULL, 'c'},
-        {"parent", required_argument, NULL, 'p'},     {NULL, 0, NULL, 0},
+        {"parent", required_argument, NULL, 'p'},     {"sample-ms", required_argument, NULL, 'i'},
+        {NULL, 0, NULL, 0},
     };
     struct options options = {0};
     for (int found; (found = getopt_long(argc, argv, "+", known, NULL)) != -1;) {
@@ -62,6 +63,7 @@ static struct options parse(int argc, char **argv) {
         case 'w': options.max_stall = milliseconds(optarg); break;
         case 'g': options.grace = milliseconds(optarg); break;
         case 'c': options.console = true; break;
+        case 'i': options.sample_interval = milliseconds(optarg); break;
         case 'p': options.parent = (pid_t)number(optarg); break;
         default: refuse_arguments();
         }

@@ -128,6 +128,7 @@ static void run_round(int signals, int64_t deadline) {
     }
     uint64_t moved = spool_length(STDOUT) + spool_length(STDERR) - before;
     if (moved == 0) return;
+    sampler_note_printed(before + moved);
     poke(start->wake);
     if (!waiting[STDOUT] && !waiting[STDERR]) nap_if_hurried(moved);
 }
@@ -156,8 +157,6 @@ static void drain_last_bytes(int stream, int signals) {
         if (told_to_stop) spool_shorten_stall(LINGER);
     }
 }
-
-static int64_t microseconds(struct timeval time) { return time.tv_sec * INT64_C(1000000) + time.tv_usec; }
 
 // Empty unless it is short, and can stand in JSON as it is. The program began in the tap's own.
 static const char *working_directory(void) {
@@ -199,6 +198,7 @@ int supervise(const struct options *given, const struct start *own_start, char *
     watch(start->reply, REPLY);
     program.pid = start_program(options->command, substitutions, start, &program.started);
     if (options->console) console_start(start->folder);
+    if (options->sample_interval) sampler_start(start, options->sample_interval);
 
     while (!program.exited) {
         run_round(signals, program.kill_time);
@@ -210,6 +210,8 @@ int supervise(const struct options *given, const struct start *own_start, char *
     end_descendants(signals);
     for (int stream = 0; stream < STREAM_COUNT; stream++) drain_last_bytes(stream, signals);
     record_exit();
+    sampler_note_printed(spool_length(STDOUT) + spool_length(STDERR));
+    sampler_finish();
     console_finish();
     return WIFSIGNALED(program.status) ? 128 + WTERMSIG(program.status) : WEXITSTATUS(program.status);
 }

@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/time.h>
 #include <sys/types.h>
 
 enum { STDOUT, STDERR, MARKS, SERIES_COUNT, STREAM_COUNT = MARKS };
@@ -15,7 +16,7 @@ enum { TAP_FAILED = 125, NOT_EXECUTABLE = 126, NOT_FOUND = 127 };
 
 struct options {
     const char *spool, *slot;
-    int64_t spool_size, max_stall, grace;
+    int64_t spool_size, max_stall, grace, sample_interval;
     bool console;
     pid_t parent;
     char **command;
@@ -38,6 +39,7 @@ int supervise(const struct options *options, const struct start *start, char **s
 // util.c
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int64_t clock_ns(clockid_t clock);
+int64_t microseconds(struct timeval time);
 bool write_all(int fd, const void *data, size_t size);
 char *read_file(int folder, const char *name, size_t *size);
 void poke(int fd);
@@ -64,6 +66,11 @@ void segment_name(char name[static 32], int series, uint64_t offset);
 void console_start(int folder);
 void console_publish(int stream, uint64_t segment, uint64_t length);
 void console_finish(void);
+
+// sampler.c
+void sampler_start(const struct start *start, int64_t interval);
+void sampler_note_printed(uint64_t bytes);
+void sampler_finish(void);
 
 // hooks.c
 int install_self(const char *target);

@@ -28,6 +28,8 @@ int64_t clock_ns(clockid_t clock) {
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
+int64_t microseconds(struct timeval time) { return time.tv_sec * INT64_C(1000000) + time.tv_usec; }
+
 bool write_all(int fd, const void *data, size_t size) {
     const char *rest = data;
     while (size > 0) {

@@ -53,6 +53,7 @@ def test_the_plan():
         max_file_size=3 << 29,
         max_files=3,
         levels={"root": "info", "org.apache.zookeeper": "Warning", "noisy": "OFF"},
+        sample_seconds=5,
     )
 
 

@@ -769,6 +769,16 @@ spec:
                     description: Also print the output to `kubectl logs`.
                     type: boolean
                     default: true
+                  sampleInterval:
+                    description: How often each worker's CPU, memory and bytes printed are noted. At least 1s; 0
+                      notes none.
+                    default: 5s
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a duration. Give each number a unit (ms, s, m, h or d), as in 90s or 2h30m.
+                      rule: string(self).matches('^(0|([0-9]{1,4}([.][0-9]+)?d|[0-9]{1,7}([.][0-9]+)?(ms|s|m|h)){1,5})$')
+                    - message: must be at least 1s. Write it as 1s, 30s or 1m30s, or 0 to take no samples.
+                      rule: string(self).matches('^(0[a-z]*|[1-9][0-9.]*[smhd]([0-9].*)?)$')
                   levels:
                     description: The lowest level that `jobscribe logs` shows, by logger or package name, or `root`
                       for all others. The files keep every line.

@@ -24,6 +24,7 @@ from jobscribe.api.values import (
     JobName,
     LevelName,
     ObjectName,
+    SampleInterval,
     Size,
     Timeout,
     size_from,
@@ -85,6 +86,8 @@ class Logging(Section):
     """How long a pod that is going away waits for the archive to take its last bytes."""
     console: bool = True
     """Also print the output to `kubectl logs`."""
+    sample_interval: SampleInterval = "5s"
+    """How often each worker's CPU, memory and bytes printed are noted. At least 1s; 0 notes none."""
     levels: dict[str, LevelName] = Field({}, max_length=256)
     """The lowest level that `jobscribe logs` shows, by logger or package name, or `root` for all others.
     The files keep every line."""
@@ -105,6 +108,10 @@ class Logging(Section):
     @property
     def max_stall_seconds(self) -> float | None:
         return None if self.max_stall is None else parse_duration(self.max_stall)
+
+    @property
+    def sample_seconds(self) -> float:
+        return parse_duration(self.sample_interval)
 
     @property
     def flush_timeout_seconds(self) -> float:
@@ -223,6 +230,7 @@ class Job(Section):
             max_file_size=spec.logging.max_file_bytes,
             max_files=spec.logging.max_files,
             levels=spec.logging.levels,
+            sample_seconds=spec.logging.sample_seconds,
         )
 
     def manifest(self) -> dict[str, Any]:

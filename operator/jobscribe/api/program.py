@@ -75,6 +75,7 @@ class PodSet:
             max_stall_seconds=parse_duration(default_max_stall) if stall is None else stall,
             grace_seconds=self.grace_seconds,
             console=logging.console,
+            sample_seconds=logging.sample_seconds,
         )
 
     def sidecar(self, *, spool: str, archive_host: str, archive_port: int) -> SidecarConfig:

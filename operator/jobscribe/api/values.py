@@ -141,3 +141,14 @@ Timeout = Annotated[
         fix="Leave it out to wait without limit.",
     ),
 ]
+
+_NONE_OR_A_SECOND = "0[a-z]*|[1-9][0-9.]*[smhd]([0-9].*)?"
+SampleInterval = Annotated[
+    Duration,
+    Rule(
+        cel=f"string(self).matches('^({_NONE_OR_A_SECOND})$')",
+        holds=lambda interval: re.fullmatch(_NONE_OR_A_SECOND, str(interval)),
+        cause="must be at least 1s",
+        fix="Write it as 1s, 30s or 1m30s, or 0 to take no samples.",
+    ),
+]

@@ -19,12 +19,15 @@ from jobscribe.ending import Ending
 from jobscribe.record.model import Attempt, now
 from jobscribe.record.writer import LogWriter
 from jobscribe.wire import data
-from jobscribe.wire.channel import Channel, Kind, WireError, parse_message
+from jobscribe.wire.channel import MAX_MESSAGE, Channel, Kind, WireError, parse_message
 from jobscribe.wire.handshake import Request
 
 _ENDING = TypeAdapter(Ending)
 # Keeps the disk busy during a burst. Otherwise it rests between commits, and each rotation waits for it.
 _SYNC_AFTER_BYTES = 8 << 20
+
+# What a sidecar may send beyond what the first archives took.
+_FEATURES = ["samples"]
 
 _T = TypeVar("_T")
 
@@ -83,10 +86,16 @@ class Intake:
         number = attempt.attempt
         # An earlier connection may have left bytes that are written but not yet synced.
         await self._on_volume(syncing(writer.commit))
+        sampled_ns = await self._run.samples.stored_until_ns(attempt)
         # Its bytes are still taken, but its program must not start: another may have run in its place.
         abandoned = self._run.ledger.attempt(attempt.worker, number).abandoned
         await self._channel.send(
-            Kind.WELCOME, attempt=number, abandoned=abandoned, **self._ack(writer, number)
+            Kind.WELCOME,
+            attempt=number,
+            abandoned=abandoned,
+            features=_FEATURES,
+            sampled_ns=sampled_ns,
+            **self._ack(writer, number),
         )
         stopping = asyncio.Event()
         committer = asyncio.create_task(self._keep_committing(writer, number, stopping))
@@ -108,6 +117,8 @@ class Intake:
                 frame = await self._pace.in_time(self._channel.receive_exactly(length))
                 if kind is Kind.DATA:
                     await self._append(writer, attempt.attempt, frame)
+                elif kind is Kind.SAMPLES and length <= MAX_MESSAGE:
+                    await self._run.samples.take(attempt, parse_message(kind, frame))
                 elif kind is Kind.LEAVING:
                     self.leaving = True
                 elif kind is Kind.END:

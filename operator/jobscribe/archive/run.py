@@ -11,6 +11,7 @@ from jobscribe.api.steering import RunView, Steering
 from jobscribe.archive import metrics
 from jobscribe.archive.chronicle import Chronicle
 from jobscribe.archive.log import SharedLog
+from jobscribe.archive.samples import SampleStore
 from jobscribe.archive.threads import syncing
 from jobscribe.diagnosis.failures import BACKOFF
 from jobscribe.errors import UserError
@@ -34,6 +35,7 @@ class OpenRun:
         self.ledger = Ledger(self._stored_info, store.read_attempts(paths))
         self.chronicle = Chronicle(paths, self.ledger, now())
         self.ledger.describe = self.chronicle.describe
+        self.samples = SampleStore(paths)
         self._logs: dict[int, SharedLog] = {}
         self._storing = asyncio.Lock()
         # A crash may have left a torn line, or lines that were never synced. A closed run has neither.
@@ -79,6 +81,7 @@ class OpenRun:
         for worker, number in unsealed:
             if self.ledger.attempt(worker, number).abandoned:
                 await self.measure(worker, number)
+        await self._count_workers()
         if self.ledger.info.closed:
             # The Failed condition is written from this view, and closing gives the verdict its final words.
             await self.store()
@@ -94,6 +97,7 @@ class OpenRun:
     async def tick(self, *, operator_connected: bool) -> None:
         """For the journal's entries that only time brings about."""
         self.chronicle.note_operator(now(), connected=operator_connected)
+        await self._count_workers()
         with contextlib.suppress(OSError):
             await self.store()
 
@@ -106,6 +110,8 @@ class OpenRun:
     async def store(self) -> None:
         """Returns once the ledger as it stands is synced. Callers that wait together share one sync."""
         async with self._storing:
+            if self.ledger.info.closed:
+                await self._count_workers()
             self.chronicle.restate_verdict(await self._closing_quotes())
             changes = self.ledger.take_changes()
             self.chronicle.follow(changes, now())
@@ -127,6 +133,10 @@ class OpenRun:
             self.ledger.note_journal_error(info.journal_error)
             self._stored_info, self._rewrite_attempts = info, False
             self._announce(self.paths)
+
+    async def _count_workers(self) -> None:
+        if not self._stored_info.closed:
+            await self.samples.count_workers(self.ledger)
 
     async def _closing_quotes(self) -> Quotes:
         """The logs are read only as the run closes, when they are as `why` will find them."""

@@ -75,6 +75,10 @@ class RunPaths:
         return self.folder / "index"
 
     @property
+    def samples(self) -> Path:
+        return self.folder / "samples"
+
+    @property
     def info(self) -> Path:
         return self.folder / "run.json"
 

@@ -145,6 +145,8 @@ class Plan(Record):
     grace_seconds: float = 30
     # Logger name, or "root", to level. They apply when reading.
     levels: dict[str, str] = {}
+    # 0 for a run that has no samples.
+    sample_seconds: float = 0
 
     @property
     def worker_count(self) -> int:

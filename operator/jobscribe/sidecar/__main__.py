@@ -45,6 +45,9 @@ async def main() -> int:
     # Kept in memory, since the Secret is deleted with the job while the last bytes are still on their way.
     shipper = Shipper(config, pod, Path(config.token_file).read_text().strip())
     metrics.SPOOL.set_function(shipper.spool_size)
+    metrics.LAG_BYTES.set_function(lambda: sum(backlog.size for backlog in shipper.backlogs()))
+    metrics.LAG_SECONDS.set_function(lambda: max((each.seconds for each in shipper.backlogs()), default=0))
+    metrics.SPOOL_LIMIT.set(config.spool_size * config.workers_per_pod)
     async with asyncio.TaskGroup() as tasks:
         shipping = tasks.create_task(shipper.run())
         if config.metrics_port:

@@ -10,7 +10,9 @@ import time
 from dataclasses import asdict
 
 from jobscribe.sidecar import metrics
+from jobscribe.sidecar.samples import SampleSender
 from jobscribe.sidecar.watch import Watch, first_of
+from jobscribe.spool.backlog import Backlog
 from jobscribe.spool.config import Pod, SidecarConfig, placeholder
 from jobscribe.spool.cutter import Cutter
 from jobscribe.wire import data
@@ -40,6 +42,9 @@ class Shipment:
     @property
     def owes_archive(self) -> bool:
         return self._may_be_in_ledger or self._start.permitted
+
+    def backlog(self) -> Backlog:
+        return self._start.backlog(self._safe)
 
     async def run(self) -> None:
         while self.owes_archive or not self._watch.tap_died.is_set():
@@ -111,10 +116,13 @@ class Shipment:
         longest_held_line = min(self._config.max_file_size, self._config.spool_size // 4)
         cutter = self._start.cutter((welcome["stdout"], welcome["stderr"]), longest_held_line)
         self._take_ack(cutter, welcome)
+        samples = None
+        if "samples" in welcome.get("features", []):
+            samples = SampleSender(self._start.samples(after_ns=welcome["sampled_ns"]), channel)
         with metrics.CONNECTED.track_inprogress():
             async with asyncio.TaskGroup() as tasks:
                 senders = [
-                    tasks.create_task(self._send(channel, cutter)),
+                    tasks.create_task(self._send(channel, cutter, samples)),
                     tasks.create_task(self._announce_leaving(channel)),
                 ]
                 while (frame := await channel.receive(Kind.ACK, Kind.SEALED))[0] is Kind.ACK:
@@ -133,7 +141,7 @@ class Shipment:
         await self._watch.leaving.event.wait()
         await channel.send(Kind.LEAVING)
 
-    async def _send(self, channel: Channel, cutter: Cutter) -> None:
+    async def _send(self, channel: Channel, cutter: Cutter, samples: SampleSender | None) -> None:
         watch = self._watch
         while True:
             watch.news.clear()
@@ -152,6 +160,8 @@ class Shipment:
             if cutter.sent == sent:
                 # On a full disk the tap closes segments that are already safe, and no ACK will follow.
                 cutter.free(self._safe)
+            if samples:
+                await samples.send(linger=watch.linger, last=ending is not None)
             if ending:
                 await channel.send(Kind.END, **asdict(ending))
                 return

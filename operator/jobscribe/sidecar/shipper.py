@@ -11,6 +11,7 @@ from pathlib import Path
 
 from jobscribe.sidecar.shipment import Shipment
 from jobscribe.sidecar.watch import Leaving, Watch
+from jobscribe.spool.backlog import Backlog
 from jobscribe.spool.config import Pod, SidecarConfig
 from jobscribe.spool.folder import Folder, take_pokes
 from jobscribe.spool.start import START_NAME, Start
@@ -50,6 +51,9 @@ class Shipper:
 
     def spool_size(self) -> int:
         return sum(watch.start.size() for _, watch, _ in self._active.values())
+
+    def backlogs(self) -> list[Backlog]:
+        return [shipment.backlog() for _, _, shipment in self._active.values()]
 
     def leave(self, *, certain: bool = True) -> None:
         self._leaving.begin(time.time_ns(), certain=certain)

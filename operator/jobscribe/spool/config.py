@@ -29,6 +29,7 @@ class TapConfig:
     max_stall_seconds: float
     grace_seconds: float
     console: bool = False
+    sample_seconds: float = 0
     # A local run's process. If it dies, the program is stopped.
     parent: int | None = None
 
@@ -40,6 +41,7 @@ class TapConfig:
             f"--max-stall-ms={round(self.max_stall_seconds * 1000)}",
             f"--grace-ms={round(self.grace_seconds * 1000)}",
             *(["--console"] if self.console else []),
+            *([f"--sample-ms={round(self.sample_seconds * 1000)}"] if self.sample_seconds else []),
             *([f"--parent={self.parent}"] if self.parent else []),
             "--",
         ]

@@ -18,7 +18,7 @@ from jobscribe.spool.series import Series
 HOLD_NS = 600_000_000
 # How long an unfinished line waits for a rest that is stuck in its pipe behind a full spool.
 _STUCK_SECONDS = 5
-_MARK = struct.Struct("<QQQII")
+MARK = struct.Struct("<QQQII")
 _MARKS_IN_A_READ = 2048
 _AFTER_STALL = 1
 _LATEST_NS = 2**62 - 1
@@ -83,7 +83,7 @@ class Cutter:
                 # The tap has written since the lengths were read, and will have said so.
                 return
             self._time_ns = mark.time_ns
-            self._marks_read += _MARK.size
+            self._marks_read += MARK.size
             for cursor in self._oldest_first():
                 if mark.flags & _AFTER_STALL:
                     cursor.held_since_ns = mark.time_ns
@@ -102,10 +102,10 @@ class Cutter:
         for cursor in self._cursors:
             cursor.series.free_before(safe[cursor.stream])
         for start in self._marks.starts[1:]:
-            first = self._marks.read(start, _MARK.size)
-            if len(first) < _MARK.size:
+            first = self._marks.read(start, MARK.size)
+            if len(first) < MARK.size:
                 break
-            mark = _Mark(*_MARK.unpack(first))
+            mark = _Mark(*MARK.unpack(first))
             if mark.stdout > safe[0] or mark.stderr > safe[1]:
                 break
             self._marks.free_before(start)
@@ -123,13 +123,13 @@ class Cutter:
     def _unread_marks(self) -> Iterator[_Mark]:
         """The caller advances `_marks_read` past each mark that it has dealt with."""
         end = self._marks.length
-        while (size := min((end - self._marks_read) // _MARK.size, _MARKS_IN_A_READ) * _MARK.size) > 0:
+        while (size := min((end - self._marks_read) // MARK.size, _MARKS_IN_A_READ) * MARK.size) > 0:
             data = self._marks.read(self._marks_read, size)
-            if len(data) < _MARK.size:
+            if len(data) < MARK.size:
                 self._marks_read = self._marks.hole_end(self._marks_read, end)
                 # The last mark's time would make the lines that follow seem long unfinished.
                 self._time_ns = 0
-            for fields in _MARK.iter_unpack(data[: len(data) - len(data) % _MARK.size]):
+            for fields in MARK.iter_unpack(data[: len(data) - len(data) % MARK.size]):
                 # A time that the archive would refuse must not keep the bytes from it.
                 yield _Mark(min(fields[0], _LATEST_NS), *fields[1:])
 

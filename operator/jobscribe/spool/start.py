@@ -21,8 +21,10 @@ from typing import Any
 
 from jobscribe.blocks import MAX_BLOCK, Stream
 from jobscribe.ending import Ending, How
+from jobscribe.spool.backlog import Backlog, measure_backlog
 from jobscribe.spool.cutter import Cutter
 from jobscribe.spool.folder import Folder, take_pokes
+from jobscribe.spool.samples import SampleRing
 from jobscribe.spool.series import Series
 
 START_NAME = re.compile(r"([0-9]{1,4})\.[0-9a-f]{16}")
@@ -76,6 +78,12 @@ class Start:
 
     def cutter(self, offsets: tuple[int, int], longest_held_line: int) -> Cutter:
         return Cutter(self._folder, offsets, longest_held_line=longest_held_line, in_pipe=self._in_pipe)
+
+    def samples(self, *, after_ns: int) -> SampleRing:
+        return SampleRing(self._folder, after_ns=after_ns)
+
+    def backlog(self, safe: tuple[int, int]) -> Backlog:
+        return measure_backlog(self._folder, safe)
 
     def size(self) -> int:
         statuses = map(self._folder.status, self._folder.names())

@@ -39,6 +39,8 @@ class Kind(IntEnum):
     REQUEST = 12
     RESPONSE = 13
     NEWS = 14
+    # From a sidecar, if the `features` in the archive's WELCOME name them.
+    SAMPLES = 15
 
 
 class WireError(Exception):

@@ -47,7 +47,7 @@ spec:
     spec:
       containers:
       - command: [/.jobscribe/spool/tap, --spool=/.jobscribe/spool, --slot=0, --spool-size=1073741824, --max-stall-ms=600000,
-          --grace-ms=30000, --console, --, ./work]
+          --grace-ms=30000, --console, --sample-ms=5000, --, ./work]
         env:
         - {name: PYTHONUNBUFFERED, value: '1'}
         - {name: JOBSCRIBE_JOB, value: train}
@@ -148,7 +148,7 @@ spec:
     spec:
       containers:
       - command: [/.jobscribe/spool/tap, --spool=/.jobscribe/spool, --slot=0, --spool-size=1073741824, --max-stall-ms=600000,
-          --grace-ms=30000, --console, --, ./work]
+          --grace-ms=30000, --console, --sample-ms=5000, --, ./work]
         env:
         - {name: PYTHONUNBUFFERED, value: '1'}
         - {name: JOBSCRIBE_JOB, value: train}
@@ -252,7 +252,7 @@ spec:
     spec:
       containers:
       - command: [/.jobscribe/spool/tap, --spool=/.jobscribe/spool, --slot=0, --spool-size=536870912, --max-stall-ms=600000,
-          --grace-ms=30000, --console, --, ./work]
+          --grace-ms=30000, --console, --sample-ms=5000, --, ./work]
         env:
         - {name: PYTHONUNBUFFERED, value: '1'}
         - {name: JOBSCRIBE_JOB, value: train}
@@ -268,7 +268,7 @@ spec:
         - {mountPath: /.jobscribe/spool, name: jobscribe-spool}
         - {mountPath: /.jobscribe/files, name: jobscribe-files, subPath: '0'}
       - command: [/.jobscribe/spool/tap, --spool=/.jobscribe/spool, --slot=1, --spool-size=536870912, --max-stall-ms=600000,
-          --grace-ms=30000, --console, --, ./work]
+          --grace-ms=30000, --console, --sample-ms=5000, --, ./work]
         env:
         - {name: PYTHONUNBUFFERED, value: '1'}
         - {name: JOBSCRIBE_JOB, value: train}

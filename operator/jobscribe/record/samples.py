@@ -1,0 +1,104 @@
+"""What each worker used, and how many ran, at fixed intervals. docs/volume-format.md describes the files.
+
+Samples are not synced, so a power cut may take the last of them.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from jobscribe.record import disk
+from jobscribe.record.layout import RunPaths, log_name
+from jobscribe.record.model import Record, Time
+
+_TAIL_BYTES = 16 << 10
+
+
+class Sample(Record):
+    time: Time
+    worker: int
+    attempt: int
+    # This and the bytes printed are totals since the attempt began.
+    cpu_seconds: float
+    memory_bytes: int
+    printed_bytes: int
+
+
+class JobSample(Record):
+    time: Time
+    waiting: int
+    running: int
+    ended: int
+
+
+_Line = TypeVar("_Line", Sample, JobSample)
+
+
+def worker_path(paths: RunPaths, worker: int) -> Path:
+    return paths.samples / f"{log_name(worker)}.jsonl"
+
+
+def job_path(paths: RunPaths) -> Path:
+    return paths.samples / "job.jsonl"
+
+
+def read_samples(paths: RunPaths, worker: int) -> Iterator[Sample]:
+    return _read(worker_path(paths, worker), Sample)
+
+
+def read_job_samples(paths: RunPaths) -> Iterator[JobSample]:
+    return _read(job_path(paths), JobSample)
+
+
+def latest_sample(paths: RunPaths, worker: int, attempt: int) -> Sample | None:
+    """None too if the attempt has no sample near the file's end."""
+    with suppress(FileNotFoundError), worker_path(paths, worker).open("rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+        newest_first = _parse(reversed(file.readlines()), Sample)
+        return next((sample for sample in newest_first if sample.attempt == attempt), None)
+    return None
+
+
+def append(path: Path, lines: Iterable[Sample | JobSample]) -> None:
+    """Leaves only whole lines, also after a crash or on a full volume."""
+    flags = os.O_RDWR | os.O_CREAT
+    try:
+        fd = os.open(path, flags, disk.FILE_MODE)
+    except FileNotFoundError:
+        path.parent.mkdir(exist_ok=True)
+        fd = os.open(path, flags, disk.FILE_MODE)
+    try:
+        end = _cut_to_whole_lines(fd)
+        try:
+            disk.write_at(fd, b"".join(line.model_dump_json().encode() + b"\n" for line in lines), end)
+        except OSError:
+            os.ftruncate(fd, end)
+            raise
+    finally:
+        os.close(fd)
+
+
+def _cut_to_whole_lines(fd: int) -> int:
+    end = size = os.fstat(fd).st_size
+    while end and os.pread(fd, 1, end - 1) != b"\n":
+        start = max(0, end - _TAIL_BYTES)
+        end = start + os.pread(fd, end - start, start).rfind(b"\n") + 1
+    if end < size:
+        os.ftruncate(fd, end)
+    return end
+
+
+def _read(path: Path, model: type[_Line]) -> Iterator[_Line]:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        yield from _parse(file, model)
+
+
+def _parse(lines: Iterable[bytes], model: type[_Line]) -> Iterator[_Line]:
+    for line in lines:
+        if line.endswith(b"\n"):
+            with suppress(ValidationError):
+                yield model.model_validate_json(line)

@@ -1,0 +1,39 @@
+"""How far the volume is behind the program, for the sidecar's metrics."""
+
+import bisect
+import time
+from typing import NamedTuple
+
+from jobscribe.blocks import Stream
+from jobscribe.spool.cutter import MARK
+from jobscribe.spool.folder import Folder
+from jobscribe.spool.series import Series
+
+
+class Backlog(NamedTuple):
+    size: int = 0
+    # Since the oldest of those bytes was printed.
+    seconds: float = 0
+
+
+def measure_backlog(folder: Folder, safe: tuple[int, int]) -> Backlog:
+    names = folder.names()
+    printed = gone = 0
+    for stream in Stream:
+        series = Series(folder, stream.label)
+        printed += series.refresh(names)
+        gone += max([safe[stream], *series.starts[:1]])
+    if printed <= gone:
+        return Backlog()
+    marks = Series(folder, "marks")
+    marks.refresh(names)
+    offsets = range(min(marks.starts, default=0), marks.length - MARK.size + 1, MARK.size)
+    if not offsets:
+        return Backlog(printed - gone)
+
+    def mark(offset: int) -> tuple[int, ...]:
+        return MARK.unpack(marks.read(offset, MARK.size).ljust(MARK.size, b"\0"))
+
+    later = bisect.bisect_right(offsets, gone, key=lambda offset: sum(mark(offset)[1:3]))
+    time_ns = mark(offsets[max(0, later - 1)])[0]
+    return Backlog(printed - gone, max(0, time.time_ns() - time_ns) / 1e9 if time_ns else 0)

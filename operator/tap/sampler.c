@@ -1,0 +1,157 @@
+// Notes what the program's whole process tree uses, in a ring of records that the sidecar ships.
+// Reading /proc can block, so this has a thread of its own. jobscribe/spool/samples.py is the other side.
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tap.h"
+
+enum { RING_SLOTS = 4096, DEEPEST = 64, STACK_SIZE = 256 << 10 };
+// Early, so that a short program has a sample too.
+#define FIRST_DELAY (SECOND / 2)
+
+// The number stands at both ends, so that a torn read shows.
+struct sample {
+    uint64_t number, time_ns, cpu_us, memory, printed, number_again;
+};
+
+struct tally {
+    uint64_t ticks, private_pages, shared_pages;
+    int depth;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct sample last;
+static bool finished, kernel_lists_children;
+static _Atomic uint64_t printed;
+static int ring = -1, wake;
+static int64_t interval;
+
+static bool read_entry(int pid, const char *name, char *text, size_t size) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return false;
+    ssize_t got = read(fd, text, size - 1);
+    close(fd);
+    text[got > 0 ? got : 0] = '\0';
+    return got > 0;
+}
+
+// Its own CPU time, with that of the children that it has waited for.
+static bool read_stat(int pid, int *parent, uint64_t *ticks) {
+    char text[512];
+    unsigned long long times[4];
+    const char *name_end = read_entry(pid, "stat", text, sizeof text) ? strrchr(text, ')') : NULL;
+    const char *format = ") %*c %d %*s %*s %*s %*s %*s %*s %*s %*s %*s %llu %llu %llu %llu";
+    if (!name_end) return false;
+    if (sscanf(name_end, format, parent, times, times + 1, times + 2, times + 3) != 5) return false;
+    *ticks = times[0] + times[1] + times[2] + times[3];
+    return true;
+}
+
+static void count_children(int pid, struct tally *tally);
+
+// A parent comes first, so a child that is reaped meanwhile is missed once, and never counted twice.
+static void count_process(int pid, int expected_parent, struct tally *tally) {
+    int parent;
+    uint64_t ticks;
+    if (!read_stat(pid, &parent, &ticks) || parent != expected_parent) return;
+    tally->ticks += ticks;
+    char text[128];
+    unsigned long long resident, shared;
+    bool sized = read_entry(pid, "statm", text, sizeof text);
+    if (sized && sscanf(text, "%*s %llu %llu", &resident, &shared) == 2) {
+        // Libraries and shared memory count once. smaps would be exact, but reading it stalls the program.
+        if (resident > shared) tally->private_pages += resident - shared;
+        if (shared > tally->shared_pages) tally->shared_pages = shared;
+    }
+    count_children(pid, tally);
+}
+
+static void count_listed(int pid, int thread, struct tally *tally) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/task/%d/children", pid, thread);
+    FILE *list = fopen(path, "re");
+    if (!list) return;
+    for (int child; fscanf(list, "%d", &child) == 1;) count_process(child, pid, tally);
+    fclose(list);
+}
+
+// Where the kernel keeps no list of each thread's children, every process is asked for its parent.
+static void count_children(int pid, struct tally *tally) {
+    char path[64] = "/proc";
+    if (kernel_lists_children) snprintf(path, sizeof path, "/proc/%d/task", pid);
+    DIR *entries = tally->depth < DEEPEST ? opendir(path) : NULL;
+    if (!entries) return;
+    tally->depth++;
+    for (struct dirent *entry; (entry = readdir(entries));) {
+        int id = atoi(entry->d_name);
+        if (id > 0 && kernel_lists_children) count_listed(pid, id, tally);
+        if (id > 0 && !kernel_lists_children) count_process(id, pid, tally);
+    }
+    tally->depth--;
+    closedir(entries);
+}
+
+static void take_sample(bool final) {
+    struct rusage reaped;
+    getrusage(RUSAGE_CHILDREN, &reaped);
+    struct tally tally = {0};
+    if (!final) count_children(getpid(), &tally);
+    uint64_t cpu_us = (uint64_t)(microseconds(reaped.ru_utime) + microseconds(reaped.ru_stime));
+    cpu_us += tally.ticks * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK);
+
+    pthread_mutex_lock(&lock);
+    if (!finished) {
+        last.number_again = ++last.number;
+        last.time_ns = (uint64_t)clock_ns(CLOCK_REALTIME);
+        if (cpu_us > last.cpu_us) last.cpu_us = cpu_us;
+        last.memory = (tally.private_pages + tally.shared_pages) * (uint64_t)sysconf(_SC_PAGESIZE);
+        last.printed = printed;
+        off_t at = (off_t)((last.number - 1) % RING_SLOTS * sizeof last);
+        // A full disk costs the sample, and nothing else.
+        if (pwrite(ring, &last, sizeof last, at) == sizeof last) poke(wake);
+    }
+    finished |= final;
+    pthread_mutex_unlock(&lock);
+}
+
+static void *keep_sampling(void *unused) {
+    int64_t next = clock_ns(CLOCK_MONOTONIC) + (interval < FIRST_DELAY ? interval : FIRST_DELAY);
+    for (;;) {
+        struct timespec until = {.tv_sec = next / SECOND, .tv_nsec = next % SECOND};
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+        take_sample(false);
+        int64_t now = clock_ns(CLOCK_MONOTONIC);
+        if (next <= now) next += ((now - next) / interval + 1) * interval;
+    }
+    return unused;
+}
+
+void sampler_start(const struct start *start, int64_t every) {
+    interval = every;
+    wake = start->wake;
+    kernel_lists_children = access("/proc/thread-self/children", R_OK) == 0;
+    ring = openat(start->folder, "samples", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (ring < 0) return;
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    pthread_create(&thread, &attributes, keep_sampling, NULL);
+    pthread_attr_destroy(&attributes);
+}
+
+void sampler_note_printed(uint64_t bytes) { atomic_store_explicit(&printed, bytes, memory_order_relaxed); }
+
+void sampler_finish(void) {
+    if (ring >= 0) take_sample(true);
+}
