@@ -17,6 +17,7 @@ from jobscribe.archive import reads_child
 from jobscribe.archive.reads import MAX_STREAMS
 from jobscribe.cli.saving import save_run
 from jobscribe.cli.sources.base import Run
+from jobscribe.cli.sources.folder import Folder
 from jobscribe.cli.sources.remote import RemoteVolume
 from jobscribe.errors import UserError
 from jobscribe.record.pruning import Rule
@@ -149,6 +150,47 @@ def test_a_follower_and_a_copy_outlive_the_server(server: Server, tmp_path: Path
 
     saved = save_run(Run(server.client, run.info), tmp_path, follow=False, show=restart_once)
     assert files_of(saved.paths.folder) == files_of(run.paths.folder)
+
+
+@pytest.mark.parametrize("way", ["folder", "server"])
+def test_a_runs_files_are_listed_and_read_and_no_others(server: Server, way: str) -> None:
+    volume = Folder(server.volume) if way == "folder" else server.client
+    run = TestRun(server.volume, f"files-{way}").close()
+    own = run.paths.logs / "worker-0"
+    (own / "deep").mkdir(parents=True)
+    (own / "deep/gc é.log").write_bytes(data := numbered(0, 200_000))
+    (own / "empty").touch()
+    (own / ".draft").touch()
+    (own / "link").symlink_to(run.paths.info)
+    (own / "up").symlink_to(run.paths.folder)
+    os.mkfifo(own / "pipe")
+
+    def read(path: str, *span: int) -> bytes:
+        return b"".join(volume.read_file(run.info, path, *span))
+
+    path = "logs/worker-0/deep/gc é.log"
+    listed = [(file.path, file.size) for file in volume.files(run.info, "logs/worker-0/")]
+    assert listed == [(path, len(data)), ("logs/worker-0/empty", 0)]
+    assert [file.path for file in volume.files(run.info, "job")] == ["job.json"]
+    assert volume.files(run.info, "logs/worker-1/") == volume.files(run.info, "logs/worker-0/up/") == []
+    assert (read(path), read(path, 5, 9), read(path, len(data) + 1)) == (data, data[5:9], b"")
+    for name in ("link", "up/run.json", "pipe", "deep", "absent"):
+        with pytest.raises(UserError, match="has no file"):
+            read(f"logs/worker-0/{name}")
+    for name in ("../logs", "/run.json", "logs/../run.json", ".lock", "", "a\0"):
+        with pytest.raises(UserError, match="not a path inside"):
+            read(name)
+
+
+def test_a_file_is_taken_up_where_the_server_died(server: Server) -> None:
+    run = TestRun(server.volume, "resumed").close()
+    (run.paths.logs / "big").write_bytes(data := numbered(0, 80_000) * 24)
+    pieces = server.client.read_file(run.info, "logs/big")
+    first = next(pieces)
+    server.kill()
+    server.start()
+
+    assert first + b"".join(pieces) == data
 
 
 def test_an_endless_search_holds_nobody_up_and_ends_with_its_connection(server: Server) -> None:

@@ -43,6 +43,8 @@ async def serving_reads(volume: Path, port: int, retention: Retention) -> AsyncI
     app.router.add_post(routes.DOSSIERS, server.listing, name="dossiers")
     app.router.add_post(routes.LOGS, server.stream, name="logs")
     app.router.add_post(routes.COPY, server.stream, name="copy")
+    app.router.add_post(routes.FILES, server.listing, name="files")
+    app.router.add_post(routes.FILE, server.stream, name="file")
     app.router.add_post(routes.PRUNE, server.prune)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
@@ -123,7 +125,7 @@ class _Server:
         self._listings = asyncio.Semaphore(_MAX_LISTINGS)
 
     async def listing(self, request: web.Request) -> web.StreamResponse:
-        route = {"name": request.match_info.route.name, "job": request.query.get("job")}
+        route = {"name": request.match_info.route.name, "job": request.query.get("job"), **request.match_info}
         return await self._relay(request, route, self._listings, "application/json")
 
     async def stream(self, request: web.Request) -> web.StreamResponse:

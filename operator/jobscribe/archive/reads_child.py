@@ -25,15 +25,16 @@ from jobscribe.errors import UserError
 from jobscribe.record import levels  # noqa: F401  Loaded before the fork, so that all readers share it.
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.model import Record
-from jobscribe.record.reading import frames
+from jobscribe.record.reading import frames, routes
 from jobscribe.record.reading.catalog import read_catalog
 from jobscribe.record.reading.copying import send_run
 from jobscribe.record.reading.dossier import read_dossiers, read_space
 from jobscribe.record.reading.events import Idle
 from jobscribe.record.reading.frames import Failure, Framed
 from jobscribe.record.reading.reader import read_logs
-from jobscribe.record.reading.routes import CopyRequest, DossiersRequest, LogsRequest, unknown_request
+from jobscribe.record.reading.run_files import list_run_files, send_run_file
 
+_STREAMS = ("logs", "copy", "file")
 _BUFFER = 1 << 16
 _HEARTBEAT = 5.0
 # Running out of the pod's memory would kill the writer too. An ordinary read needs a tenth of this.
@@ -91,7 +92,7 @@ def _limit_memory() -> None:
 def _answer(volume: Path, route: dict[str, str], body: bytes, out: BinaryIO) -> None:
     """One byte says whether the request was good. The body of the HTTP response follows."""
     try:
-        if "run" not in route:
+        if route["name"] not in _STREAMS:
             out.write(b"+" + _listing(volume, route, body).model_dump_json().encode())
             return
         records = _records(route["name"], RunPaths(volume, route["job"], route["run"]), body)
@@ -127,24 +128,30 @@ def _listing(volume: Path, route: dict[str, str], body: bytes) -> Record:
     if route["name"] == "space":
         return read_space(volume)
     if route["name"] == "dossiers":
-        asked = DossiersRequest.model_validate_json(body)
+        asked = routes.DossiersRequest.model_validate_json(body)
         return read_dossiers(
             (RunPaths(volume, *run) for run in asked.runs), evidence=asked.evidence, served=True
         )
-    return read_catalog(volume, route.get("job"))
+    if route["name"] == "runs":
+        return read_catalog(volume, route.get("job"))
+    paths = RunPaths(volume, route["job"], route["run"])
+    return list_run_files(paths, routes.FilesRequest.model_validate_json(body).prefix)
 
 
 def _records(name: str, paths: RunPaths, body: bytes) -> Iterator[Framed]:
     if name == "logs":
-        logs = LogsRequest.model_validate_json(body)
+        logs = routes.LogsRequest.model_validate_json(body)
         return read_logs(paths, logs.query, logs.marks, served=True)
-    copy = CopyRequest.model_validate_json(body)
+    if name == "file":
+        file = routes.FileRequest.model_validate_json(body)
+        return send_run_file(paths, file.path, file.start, file.stop)
+    copy = routes.CopyRequest.model_validate_json(body)
     return send_run(paths, {file.path: file for file in copy.have}, follow=copy.follow, served=True)
 
 
 def _failure(error: UserError | OSError | ValidationError) -> Failure:
     if isinstance(error, ValidationError):
-        error = unknown_request(error)
+        error = routes.unknown_request(error)
     if isinstance(error, UserError):
         return Failure(cause=error.cause, fix=error.fix)
     return Failure(cause=f"The archive pod cannot read its volume: {error}.")

@@ -11,6 +11,7 @@ from jobscribe.record.reading.catalog import Catalog
 from jobscribe.record.reading.copying import Copied, CopyEvent
 from jobscribe.record.reading.dossier import Dossier
 from jobscribe.record.reading.events import Event, Query
+from jobscribe.record.reading.run_files import RunFile
 
 
 class Volume(Protocol):
@@ -30,6 +31,12 @@ class Volume(Protocol):
         self, run: RunInfo, survey: Callable[[], Mapping[str, Copied]], *, follow: bool
     ) -> Iterator[CopyEvent]:
         """`survey` says what the copy holds, and is asked again after a broken connection."""
+
+    def files(self, run: RunInfo, prefix: str = "") -> list[RunFile]:
+        """The files whose path in the run's folder begins with `prefix`, by path."""
+
+    def read_file(self, run: RunInfo, path: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        """A range of one of those, as far as it reaches now. Raises UserError if there is no such file."""
 
     def prune(self, rule: Rule, *, dry_run: bool) -> Report: ...
 

@@ -11,10 +11,11 @@ from jobscribe.record.layout import LOCK_FILE, RunPaths
 from jobscribe.record.model import RunInfo
 from jobscribe.record.pruning import Report, Rule, Selection, finish_removals, remove_run
 from jobscribe.record.reading.catalog import Catalog, read_catalog
-from jobscribe.record.reading.copying import Copied, CopyEvent, send_run
+from jobscribe.record.reading.copying import Chunk, Copied, CopyEvent, send_run
 from jobscribe.record.reading.dossier import Dossier, read_dossiers
 from jobscribe.record.reading.events import Cursor, Event, Query
 from jobscribe.record.reading.reader import read_logs
+from jobscribe.record.reading.run_files import RunFile, list_run_files, send_run_file
 from jobscribe.record.reading.watch import is_locked
 
 
@@ -67,6 +68,13 @@ class Folder:
         self, run: RunInfo, survey: Callable[[], Mapping[str, Copied]], *, follow: bool
     ) -> Iterator[CopyEvent]:
         return send_run(self.paths(run), survey(), follow=follow)
+
+    def files(self, run: RunInfo, prefix: str = "") -> list[RunFile]:
+        return list_run_files(self.paths(run), prefix).files
+
+    def read_file(self, run: RunInfo, path: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        events = send_run_file(self.paths(run), path, start, stop)
+        return (event.data for event in events if isinstance(event, Chunk))
 
     def prune(self, rule: Rule, *, dry_run: bool) -> Report:
         selection = Selection(self.path, rule, served=False)

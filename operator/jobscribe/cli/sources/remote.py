@@ -15,9 +15,10 @@ from jobscribe.record.model import RunInfo
 from jobscribe.record.pruning import Report, Rule
 from jobscribe.record.reading import frames, routes
 from jobscribe.record.reading.catalog import Catalog
-from jobscribe.record.reading.copying import Copied, CopyEvent
+from jobscribe.record.reading.copying import Chunk, Copied, CopyEvent
 from jobscribe.record.reading.dossier import Dossier, Dossiers, Space
 from jobscribe.record.reading.events import Cursor, Event, Query, Started
+from jobscribe.record.reading.run_files import Opened, RunFile, RunFiles
 
 # A reader that lives sends something every few seconds.
 SILENCE = 45.0
@@ -29,6 +30,10 @@ _LISTING_PATIENCE = 5.0
 Connect = Callable[[], AbstractContextManager[Any]]
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
+
+
+class TooOld(UserError):
+    """The archive pod does not know the route."""
 
 
 class RemoteVolume:
@@ -73,6 +78,28 @@ class RemoteVolume:
                 yield from cast(Iterator[CopyEvent], frames.decode(response.read))
 
         return self._persist(ask, _PATIENCE, following=run if follow else None)
+
+    def files(self, run: RunInfo, prefix: str = "") -> list[RunFile]:
+        route = routes.FILES.format(job=run.job, run=run.run)
+        return self._listing(RunFiles, route, routes.FilesRequest(prefix=prefix)).files
+
+    def read_file(self, run: RunInfo, path: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        body = routes.FileRequest(path=path, start=start, stop=stop)
+        inode: int | None = None
+
+        def ask() -> Iterator[bytes]:
+            nonlocal inode
+            with self._request("POST", routes.FILE.format(job=run.job, run=run.run), body) as response:
+                for event in frames.decode(response.read):
+                    if isinstance(event, Opened):
+                        if body.start > start and event.inode != inode:
+                            raise UserError(f"{path} was replaced while it was being read.", fix="Try again.")
+                        inode, body.stop = event.inode, event.stop
+                    elif isinstance(event, Chunk):
+                        body.start += len(event.data)
+                        yield event.data
+
+        return self._persist(ask, _PATIENCE)
 
     def prune(self, rule: Rule, *, dry_run: bool) -> Report:
         # Asked once: a second answer would leave out what the first request removed.
@@ -151,6 +178,11 @@ class RemoteVolume:
                     raise self._stranger() from None
 
     def _refusal(self, status: int, body: bytes) -> Exception:
+        if status == 404:
+            return TooOld(
+                f"The archive pod of {self.title} is too old for this.",
+                fix="Upgrade the chart, or make a copy with `jobscribe save` and add --local.",
+            )
         try:
             failure = frames.Failure.model_validate_json(body)
         except ValidationError:

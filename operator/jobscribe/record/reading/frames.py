@@ -13,6 +13,7 @@ from jobscribe.blocks import Stream
 from jobscribe.errors import UserError
 from jobscribe.record.reading.copying import Chunk, Copied, Done, Planned
 from jobscribe.record.reading.events import End, Idle, Notice, Position, Started, Text
+from jobscribe.record.reading.run_files import Opened, Sent
 
 
 class Failure(BaseModel):
@@ -32,6 +33,8 @@ _MODELS: dict[bytes, type[BaseModel]] = {
     b"p": Planned,
     b"c": Copied,
     b"d": Done,
+    b"o": Opened,
+    b".": Sent,
     b"!": Failure,
 }
 _CODES = {model: code for code, model in _MODELS.items()}
@@ -70,5 +73,5 @@ def decode(read: Callable[[int], bytes]) -> Iterator[Framed]:
             if isinstance(record, Failure):
                 raise UserError(record.cause, fix=record.fix)
             yield record
-            if isinstance(record, End | Done):
+            if isinstance(record, End | Done | Sent):
                 return

@@ -1,6 +1,6 @@
 """The requests that the archive's read server takes. docs/reading-logs.md lists them."""
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
 from jobscribe.errors import UserError
 from jobscribe.record.pruning import Rule
@@ -10,6 +10,8 @@ from jobscribe.record.reading.events import Mark, Query
 RUNS = "/v1/runs"
 LOGS = "/v1/runs/{job}/{run}/logs"
 COPY = "/v1/runs/{job}/{run}/copy"
+FILES = "/v1/runs/{job}/{run}/files"
+FILE = "/v1/runs/{job}/{run}/file"
 DOSSIERS = "/v1/dossiers"
 SPACE = "/v1/space"
 PRUNE = "/v1/prune"
@@ -27,6 +29,16 @@ class LogsRequest(_Request):
 class CopyRequest(_Request):
     have: list[Copied] = []
     follow: bool = False
+
+
+class FilesRequest(_Request):
+    prefix: str = ""
+
+
+class FileRequest(_Request):
+    path: str
+    start: NonNegativeInt = 0
+    stop: NonNegativeInt | None = None
 
 
 class DossiersRequest(_Request):
