@@ -12,7 +12,7 @@ BIN := .venv/bin
 CLUSTER := tests/cluster/cluster
 VENV := .venv/.installed
 HELM := $(BIN)/helm
-TINI := $(BIN)/tini
+UNPACKED := $(BIN)/tini $(BIN)/promtool
 PYTEST := $(BIN)/pytest
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -31,10 +31,10 @@ bench: $(VENV) ## Measure every target beside its peers; B='PART... --quick' pic
 
 test: test-quick test-slow test-cluster ## Run every check and every test
 
-test-quick: lint verify $(TINI) ## Run the checks, and the tests that are quick and need no cluster
+test-quick: lint verify $(UNPACKED) ## Run the checks, and the tests that are quick and need no cluster
 	$(PYTEST) -n 2 -m 'not e2e and not slow'
 
-test-slow: $(VENV) $(TINI)
+test-slow: $(VENV) $(UNPACKED)
 	$(PYTEST) -n 2 -m 'slow and not e2e'
 
 chaos-model: $(VENV) ## Crash spool, wire and writer in EXAMPLES new ways
@@ -43,7 +43,7 @@ chaos-model: $(VENV) ## Crash spool, wire and writer in EXAMPLES new ways
 fuzz: $(VENV) ## Fuzz each parser for RUNS inputs, from a new seed
 	JOBSCRIBE_FUZZ_RUNS=$(or $(RUNS),5000000) $(PYTEST) tests/fuzz
 
-test-cluster: $(VENV) ## Run the e2e tests on a fresh cluster, and take it down
+test-cluster: $(VENV) $(UNPACKED) ## Run the e2e tests on a fresh cluster, and take it down
 	@if why=$$($(CLUSTER) check 2>&1); then \
 		scripts/with-cluster $(MAKE) --no-print-directory --old-file=$(VENV) e2e-passes; \
 	else \
@@ -53,7 +53,7 @@ test-cluster: $(VENV) ## Run the e2e tests on a fresh cluster, and take it down
 e2e-install: $(VENV) $(HELM) ## Install the chart on the cluster that JOBSCRIBE_E2E_* names
 	$(BIN)/python -m tests.e2e.harness
 
-e2e-passes: $(VENV) ## Run the e2e tests on that cluster
+e2e-passes: $(VENV) $(UNPACKED) ## Run the e2e tests on that cluster
 	$(PYTEST) $(T) -m 'not disruptive' -n $(E2E_JOBS) --dist worksteal
 	$(PYTEST) $(T) -m disruptive
 
@@ -90,7 +90,7 @@ cluster-deploy: $(VENV) cluster-up ## Build the image, load it, and install or u
 cluster-down: ## End the test cluster and delete its state
 	@$(CLUSTER) down
 
-e2e: $(VENV) ## Run T='PATH -k NAME' on the running test cluster
+e2e: $(VENV) $(UNPACKED) ## Run T='PATH -k NAME' on the running test cluster
 	$(CLUSTER) exec $(PYTEST) $(T)
 
 venv: $(VENV) ## Set up .venv, and compile the tap
@@ -103,8 +103,8 @@ $(VENV): pyproject.toml $(wildcard operator/tap/*.[ch] operator/tap/*.py) | $(BI
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
 
-$(TINI): | $(BIN)/python
-	@tests/tap/install-tini $(BIN)
+$(UNPACKED): | $(BIN)/python
+	@scripts/unpack-program $(@F)
 
 $(HELM): | $(BIN)/python
 	@scripts/find-helm

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import os
+import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -71,3 +73,11 @@ def children_of(pid: int) -> list[int]:
 
 def peak_memory(pid: int) -> int:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def program(name: str) -> str:
+    """On the PATH, or in the virtual environment, where the Makefile puts it."""
+    found = shutil.which(name, path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    if not found:
+        lacking(f"{name}, which `make test` fetches")
+    return found

@@ -64,6 +64,19 @@ log:
   # Which of the operator's decisions go to its log and to the runs' journals: all, actions or warnings.
   decisions: all
 
+# Both need the Prometheus Operator's CRDs. `labels` are for your Prometheus to select them by.
+metrics:
+  podMonitor:
+    enabled: false
+    labels: {}
+    # Empty means your Prometheus's own.
+    interval: ""
+  alerts:
+    enabled: false
+    labels: {}
+    heldMinutes: 30
+    stalledMinutes: 5
+
 operator:
   resources:
     requests: {cpu: 50m, memory: 192Mi}

@@ -1,11 +1,5 @@
 """What the chart renders. tests/e2e/test_install.py installs it."""
 
-import json
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -14,21 +8,7 @@ import yaml
 from jobscribe import __version__
 from jobscribe.api import names
 from jobscribe.controller.settings import Settings
-
-CHART = Path(__file__).parents[2] / "helm/jobscribe"
-
-
-def template(**values: Any) -> subprocess.CompletedProcess[str]:
-    helm = shutil.which("helm", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    assert helm, "These tests need helm. `make lint` fetches it."
-    command = [helm, "template", "jobscribe", str(CHART), "-n", "team", "--kube-version", "1.34.0", "-f", "-"]
-    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
-
-
-def render(**values: Any) -> list[dict[str, Any]]:
-    done = template(**values)
-    assert done.returncode == 0, done.stderr
-    return [each for each in yaml.safe_load_all(done.stdout) if each]
+from tests.packaging.rendering import CHART, render, template
 
 
 def operator_pod(**values: Any) -> dict[str, Any]:

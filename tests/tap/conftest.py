@@ -18,8 +18,9 @@ SANITIZERS = {
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "binary" in metafunc.fixturenames:
-        # Only the console has threads.
-        checked = ["asan", "tsan"] if metafunc.definition.path.stem == "test_console" else ["asan"]
+        # Only these start threads.
+        threaded = metafunc.definition.path.stem in ("test_console", "test_samples")
+        checked = ["asan", "tsan"] if threaded else ["asan"]
         builds = ["packaged", *(pytest.param(name, marks=pytest.mark.slow) for name in checked)]
         metafunc.parametrize("binary", builds, indirect=True)
 

@@ -229,6 +229,7 @@ class Ledger:
             node=request.node,
             start_id=request.start_id,
             started=now,
+            clock_offset_seconds=_clock_offset(request, now),
             **self.describe(request.worker, request.pod_uid),
         )
         attempts.append(attempt)
@@ -322,3 +323,9 @@ class Ledger:
         updated = attempt.model_copy(update=fields)
         if updated != attempts[position]:
             attempts[position] = self._changes[attempt.key] = updated
+
+
+def _clock_offset(request: Request, now: datetime) -> float | None:
+    if request.time_ns is None or not 0 <= request.time_ns < 2**63:
+        return None
+    return round(request.time_ns / 1e9 - now.timestamp(), 3)

@@ -6,6 +6,7 @@ import logging
 import os
 
 import kopf
+from prometheus_client import REGISTRY
 
 from jobscribe import __version__, logsetup
 from jobscribe.api import names
@@ -44,6 +45,7 @@ async def main(settings: Settings) -> None:
     log.info("jobscribe %s, with image %s", __version__, settings.image)
     cluster = Cluster.from_pod()
     jobs = Jobs(cluster, settings)
+    REGISTRY.register(jobs.metrics)
     resync = Resync(jobs)
     resyncing = asyncio.create_task(resync.run())
     looking = asyncio.create_task(jobs.lookout.run(after=resync.done_once))

@@ -1,14 +1,14 @@
 """Sends each dirty job name to the pass that fits it: live, ended or deleted."""
 
 from datetime import datetime, timedelta
-from functools import partial
 
 from jobscribe.api import names, verdict
 from jobscribe.api.job import parse_job
 from jobscribe.api.steering import Steering
-from jobscribe.controller import leaving, metrics, reasons, steering
+from jobscribe.controller import leaving, reasons, steering
 from jobscribe.controller.claims import Claims
 from jobscribe.controller.decisions import Decision, Decisions
+from jobscribe.controller.job_metrics import JobMetrics
 from jobscribe.controller.link import ArchiveError
 from jobscribe.controller.live_job import LivePass
 from jobscribe.controller.lookout import Lookout
@@ -21,8 +21,6 @@ from jobscribe.errors import UserError
 from jobscribe.kube.cluster import Cluster, Object
 from jobscribe.record.model import Result, Verdict, now
 
-_PHASES = ("Pending", "Running", "Succeeded", "Failed")
-
 
 class Jobs:
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
@@ -31,9 +29,8 @@ class Jobs:
         self.queue = DirtyQueue("job", self._reconcile)
         self.claims = Claims(cluster, settings, self._decisions, self.queue.mark)
         self.lookout = Lookout(cluster, settings, self.queue.mark)
-        self._phases: dict[Key, str] = {}
-        for phase in _PHASES:
-            metrics.JOBS.labels(phase).set_function(partial(self._count, phase))
+        self.metrics = JobMetrics()
+        self._seen: set[Key] = set()
 
     async def resync(self) -> None:
         """Catches up with whatever the watches have missed, deletions included."""
@@ -41,29 +38,27 @@ class Jobs:
         jobs = {_key(job): job for job in await self._cluster.list_all(names.KIND, namespace)}
         for job in jobs.values():
             # A pass may have seen a later version, and even a later job of the same name.
-            if not finished_at(job) and _key(job) not in self._phases:
+            if not finished_at(job) and _key(job) not in self._seen:
                 self.lookout.expect(job)
-        unsettled = {key for key, job in jobs.items() if not finished_at(job) or key not in self._phases}
-        for key in unsettled | (self._phases.keys() - jobs.keys()) | self.claims.open_runs.keys():
+        unsettled = {key for key, job in jobs.items() if not finished_at(job) or key not in self._seen}
+        for key in unsettled | (self._seen - jobs.keys()) | self.claims.open_runs.keys():
             self.queue.mark(key)
         opted_in = f"{names.ARCHIVE_OPT_IN_LABEL}=true"
         claims = await self._cluster.list_all("PersistentVolumeClaim", namespace, labels=opted_in)
         for key in {*map(_key, claims), *self.claims.keys}:
             self.claims.queue.mark(key)
 
-    def _count(self, phase: str) -> float:
-        return list(self._phases.values()).count(phase)
-
     async def _reconcile(self, key: Key) -> float | None:
         # Copied before the job is read: a run that was known then, and has no job now, has lost it.
         open_runs = dict(self.claims.open_runs.get(key, {}))
         body = await self._cluster.get(names.KIND, *key)
-        self._phases.pop(key, None)
+        self._seen.discard(key)
+        self.metrics.note(key, body)
         self.claims.release(key)
         waits, live = [], False
         verdicts = {run: verdict.deleted(now()) for run in open_runs}
         if body and "deletionTimestamp" not in body["metadata"]:
-            self._phases[key] = body.get("status", {}).get("phase", "Pending")
+            self._seen.add(key)
             if ended := finished_at(body):
                 verdicts[run_of(body)] = Verdict.model_validate(body["status"]["verdict"])
                 waits.append(await self._expire(body, ended))

@@ -1,4 +1,4 @@
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Histogram
 
 PASS_SECONDS = Histogram(
     "jobscribe_operator_reconcile_seconds", "Time for one pass over a job or a claim.", ["kind"]
@@ -6,4 +6,3 @@ PASS_SECONDS = Histogram(
 PASS_ERRORS = Counter(
     "jobscribe_operator_reconcile_errors", "Passes that failed, and will be tried again.", ["kind"]
 )
-JOBS = Gauge("jobscribe_operator_jobs", "Jobs in each phase.", ["phase"])

@@ -30,6 +30,8 @@ class DirtyQueue:
 
     def __init__(self, kind: str, run_pass: Pass) -> None:
         self._kind, self._run_pass = kind, run_pass
+        # At 0 from the start, so that rate() sees the first error.
+        metrics.PASS_ERRORS.labels(kind)
         self._dirty: set[Key] = set()
         self._tasks: dict[Key, asyncio.Task[None]] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}

@@ -55,6 +55,8 @@ class Attempt(Record):
     working_dir: str = ""
     started: Time
     ended: Time | None = None
+    # How far its node's clock was ahead of the archive's at the start, less the hello's time on the way.
+    clock_offset_seconds: float | None = None
     outcome: Outcome | None = None
     reason: str = ""
     # The earliest sign that its pod was being taken away, which may be minutes before it ends.

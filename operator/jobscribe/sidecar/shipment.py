@@ -75,7 +75,15 @@ class Shipment:
         waiting = not self._start.permitted and not watch.tap_died.is_set()
         may_start = waiting and not watch.leaving.event.is_set()
         request = Request(
-            config.job, config.run, self._worker, pod.name, pod.uid, pod.node, self._start.id, may_start
+            config.job,
+            config.run,
+            self._worker,
+            pod.name,
+            pod.uid,
+            pod.node,
+            self._start.id,
+            may_start,
+            time.time_ns(),
         )
         await introduce(channel, run_scope(config.job, config.run), self._token, request=asdict(request))
         asked_before = self._may_be_in_ledger

@@ -27,6 +27,8 @@ class Request:
     start_id: str
     # False when the tap has gone, or already has its permit: only an existing attempt will do.
     may_start: bool
+    # The node's clock as the hello was sent. An older sidecar gives none.
+    time_ns: int | None = None
 
 
 def run_scope(job: str, run: str) -> str:

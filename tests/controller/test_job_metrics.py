@@ -1,0 +1,52 @@
+from datetime import timedelta
+
+from jobscribe.controller.conditions import timestamp
+from jobscribe.controller.job_metrics import JobMetrics
+from jobscribe.controller.queue import Key
+from jobscribe.record.model import now
+
+NOW = now().replace(microsecond=0)
+
+
+def job(kind, status, reason, minutes_ago, **fields):
+    since = timestamp(NOW - timedelta(minutes=minutes_ago))
+    condition = {"type": kind, "status": status, "reason": reason, "lastTransitionTime": since}
+    return {"status": {"conditions": [condition], **fields}}
+
+
+def values(metrics, name):
+    (family,) = (each for each in metrics.collect() if each.name == f"jobscribe_operator_{name}")
+    return {tuple(sample.labels.values()): sample.value for sample in family.samples}
+
+
+def test_held_jobs_are_counted_with_the_oldest_hold_until_they_go():
+    metrics = JobMetrics()
+    for name, minutes in (("a", 5), ("b", 50)):
+        metrics.note(Key("team", name), job("Held", "True", "Unschedulable", minutes))
+    metrics.note(Key("team", "c"), job("Held", "False", "No", 90, phase="Running"))
+
+    assert values(metrics, "held_jobs") == {("team", "Unschedulable"): 2}
+    assert values(metrics, "held_since_timestamp_seconds") == {
+        ("team", "Unschedulable"): NOW.timestamp() - 3000
+    }
+    assert values(metrics, "jobs") == {("Pending",): 2, ("Running",): 1, ("Succeeded",): 0, ("Failed",): 0}
+    for name in "ab":
+        metrics.note(Key("team", name), None)
+    assert values(metrics, "held_jobs") == {}
+
+
+def test_an_ended_job_is_not_stalled():
+    metrics = JobMetrics()
+    metrics.note(Key("team", "a"), job("LogsFlowing", "False", "VolumeNotWritable", 1))
+    metrics.note(Key("team", "b"), job("LogsFlowing", "False", "LogsIncomplete", 1, completionTime="then"))
+
+    assert values(metrics, "stalled_jobs") == {("team", "VolumeNotWritable"): 1}
+
+
+def test_a_failure_outlives_its_job_for_an_hour():
+    metrics = JobMetrics()
+    for namespace, minutes in (("recent", 59), ("old", 61)):
+        metrics.note(Key(namespace, "a"), job("Failed", "True", "DeadlineExceeded", minutes))
+        metrics.note(Key(namespace, "a"), None)
+
+    assert list(values(metrics, "last_failure_timestamp_seconds")) == [("recent", "DeadlineExceeded")]
