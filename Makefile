@@ -103,8 +103,11 @@ $(VENV): pyproject.toml $(wildcard operator/tap/*.[ch] operator/tap/*.py) | $(BI
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
 
-$(UNPACKED): | $(BIN)/python
-	@scripts/unpack-program $(@F)
+$(BIN)/tini: | $(BIN)/python
+	@scripts/unpack-program tini tini
+
+$(BIN)/promtool: | $(BIN)/python
+	@scripts/unpack-program promtool prometheus
 
 $(HELM): | $(BIN)/python
 	@scripts/find-helm
