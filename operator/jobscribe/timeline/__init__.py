@@ -1,0 +1,1 @@
+"""One picture of a run, from its structured record. docs/timeline.md describes it."""

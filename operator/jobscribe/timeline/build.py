@@ -1,0 +1,104 @@
+"""Reads a run's record, and makes its picture. Neither logs nor the run's length add to the work."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from jobscribe.record import store
+from jobscribe.record.journal import read_journal
+from jobscribe.record.layout import MASTER, RunPaths
+from jobscribe.record.model import RunInfo, now
+from jobscribe.record.reading.watch import RunState, RunWatch
+from jobscribe.record.samples import worker_path
+from jobscribe.timeline import notes
+from jobscribe.timeline.clocks import Timed, on_one_clock
+from jobscribe.timeline.lanes import fair_share, lane_of
+from jobscribe.timeline.model import Timeline
+from jobscribe.timeline.moments import Moments
+from jobscribe.timeline.phases import Phaser
+from jobscribe.timeline.queue import Queue
+from jobscribe.timeline.summary import Tally
+from jobscribe.timeline.thinning import read_some
+from jobscribe.timeline.usage import UsageGrid
+
+# For all workers together: the samples that are read, and the steps that are worked out.
+_MOST_SAMPLES = 64_000
+_MOST_STEPS = 240_000
+_STEPS = 480
+_MOST_LANES_WITH_USAGE = 33
+
+
+def timeline_of(paths: RunPaths) -> Timeline:
+    state = RunWatch(paths, served=False).look()
+    info, members = state.info, state.info.plan.members
+    # In this order, so that the journal knows the pod of every attempt of a live run.
+    records = [attempt for attempt in store.read_attempts(paths) if attempt.worker in members]
+    moments = Moments(info, read_journal(paths))
+    attempts = on_one_clock(records, moments)
+    end = _last_moment(state, moments, attempts)
+    history = defaultdict(list)
+    for attempt in attempts:
+        history[attempt.record.worker].append(attempt)
+
+    phaser = Phaser(info, moments, attempts, end)
+    spans = {worker: phaser.spans(worker, history[worker]) for worker in members}
+    tally, queue = Tally(info, end, phaser.broken), Queue(info.plan.worker_count, end)
+    steps = min(_STEPS, _MOST_STEPS // len(members))
+    grid = UsageGrid(moments, end, steps, keep_each=len(members) <= _MOST_LANES_WITH_USAGE)
+    samples = min(4 * _STEPS, _MOST_SAMPLES // len(members))
+    for worker in members:
+        tally.add(worker, history[worker], spans[worker])
+        if worker != MASTER:
+            queue.add(history[worker], spans[worker])
+        grid.add(worker, history[worker], read_some(worker_path(paths, worker), samples))
+
+    most = fair_share([len(each) for each in spans.values()])
+    lanes = [
+        lane_of(info, worker, history[worker], spans[worker], end=end, most_spans=most).model_copy(
+            update={"usage": grid.series_of(worker)}
+        )
+        for worker in members
+    ]
+    usage, live = grid.usage(), not state.is_over
+    name, reason = _state(info, orphaned=state.orphaned, started=bool(attempts))
+    return Timeline(
+        job=paths.job,
+        run=paths.run,
+        state=name,
+        reason=reason,
+        live=live,
+        origin=info.created,
+        seconds=end,
+        workers=info.plan.worker_count,
+        lanes=lanes,
+        queue=queue.steps(),
+        usage=usage,
+        summary=tally.summary(),
+        notes=[
+            *(
+                ["Nothing writes to this run any more, so it is drawn up to its last record."]
+                * state.orphaned
+            ),
+            *notes.about_the_record(info, moments, attempts),
+            *notes.about_the_picture(lanes, usage, live=live),
+        ],
+    )
+
+
+def _last_moment(state: RunState, moments: Moments, attempts: Sequence[Timed]) -> float:
+    info = state.info
+    times = [0.001, *(max(each.start, each.end or 0, each.sealed or 0) for each in attempts)]
+    if info.verdict:
+        times.append(moments.seconds(info.verdict.time))
+    if not info.verdict or any(each.end is None for each in attempts):
+        times.append(moments.latest if state.is_over else moments.seconds(now()))
+    return round(max(times), 3)
+
+
+def _state(info: RunInfo, *, orphaned: bool, started: bool) -> tuple[str, str]:
+    if info.verdict:
+        return info.verdict.result, info.verdict.reason
+    if orphaned:
+        return "Incomplete", ""
+    if info.hold:
+        return "Held", info.hold.cause
+    return "Running" if started else "Pending", ""

@@ -1,0 +1,162 @@
+"""Records of runs that would take hours, or a thousand pods, to make. Times are seconds since submission."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from jobscribe.api import names
+from jobscribe.record import samples, store
+from jobscribe.record.journal import Entry, JournalWriter, Kind
+from jobscribe.record.layout import RunPaths
+from jobscribe.record.model import Attempt, Group, Outcome, Plan, Result, RunInfo, Verdict
+from jobscribe.timeline.build import timeline_of
+from jobscribe.timeline.model import Timeline
+
+START = datetime(2026, 3, 1, 14, 30, tzinfo=UTC)
+GIB = 1 << 30
+
+
+class Story:
+    def __init__(
+        self, volume: Path, workers: int = 1, *, job: str = "train", start: datetime = START, **plan: Any
+    ) -> None:
+        plan = {"master": False, "groups": [Group(name="0", replicas=workers)], **plan}
+        self.start = start
+        self.info = RunInfo(
+            job=job,
+            run=names.run_id(start, "9f2c1a"),
+            namespace="ml",
+            uid="9f2c1a",
+            created=start,
+            opened=start,
+            plan=Plan(backoff_limit=3, max_file_size=1 << 20, **plan),
+        )
+        self.paths = RunPaths(volume, job, self.info.run)
+        self.entries = [Entry(time=start, kind=Kind.SUBMITTED, id="submitted")]
+        self.attempts: list[Attempt] = []
+        self._pods: dict[int, str] = {}
+        self._numbers: defaultdict[int, int] = defaultdict(int)
+        store.create_run(self.paths, self.info, {"metadata": {"name": job}})
+
+    def at(self, seconds: float) -> datetime:
+        return self.start + timedelta(seconds=seconds)
+
+    def change(self, **fields: Any) -> None:
+        self.info = self.info.model_copy(update=fields)
+
+    def tell(self, kind: Kind, time: float, **fields: Any) -> None:
+        self.entries.append(Entry(time=self.at(time), kind=kind, id=str(len(self.entries)), **fields))
+
+    def pod(self, worker: int, made: float | None, placed: float | None, *, warning: str = "") -> None:
+        uid = self._pods[worker] = f"uid-{worker}-{len(self.entries)}"
+        for kind, time in ((Kind.SUBMITTED, made), (Kind.SCHEDULED, placed)):
+            if time is not None:
+                self.tell(kind, time, worker=worker, pod_uid=uid)
+        if warning:
+            self.tell(Kind.EVENT, made or 0, pod_uid=uid, reason=warning, details={"type": "Warning"})
+
+    def hold(self, reason: str, start: float, end: float | None = None, *, cause: str = "") -> None:
+        self.tell(Kind.HELD, start, reason=reason, details={"cause": cause or reason})
+        if end is not None:
+            self.tell(Kind.RELEASED, end)
+
+    def run(
+        self, worker: int, start: float, end: float | None = None, sealed: float | None = None, **fields: Any
+    ) -> Attempt:
+        """In the worker's latest pod. It succeeds, unless it has an exit code or an outcome."""
+        number = fields.pop("attempt", self._numbers[worker])
+        self._numbers[worker] = number + 1
+        if end is not None:
+            outcome = Outcome.FAILED if fields.get("exit_code") or fields.get("signal") else Outcome.SUCCEEDED
+            code = None if "signal" in fields else 0
+            fields = {"ended": self.at(end), "outcome": outcome, "exit_code": code, "sealed": True, **fields}
+        if sealed is not None:
+            self.tell(Kind.SEALED, sealed, worker=worker, attempt=number)
+        where = {"pod": f"train-0-{worker}", "pod_uid": self._pods.get(worker, "?"), "node": "node-1"}
+        self.attempts.append(
+            Attempt(worker=worker, attempt=number, start_id="s", started=self.at(start), **(where | fields))
+        )
+        return self.attempts[-1]
+
+    def sample(
+        self,
+        attempt: Attempt,
+        every: float,
+        cores: Callable[[float], float],
+        memory: Callable[[float], float],
+    ) -> None:
+        """`cores` and `memory` are given the seconds since the attempt began."""
+        lines, cpu = [], 0.0
+        for count in range(1, int((attempt.duration_seconds or 0) / every) + 1):
+            cpu += cores(count * every) * every
+            lines.append(
+                samples.Sample(
+                    time=attempt.started + timedelta(seconds=count * every),
+                    worker=attempt.worker,
+                    attempt=attempt.attempt,
+                    cpu_seconds=cpu,
+                    memory_bytes=int(memory(count * every)),
+                    printed_bytes=int(cpu * 300),
+                )
+            )
+        samples.append(samples.worker_path(self.paths, attempt.worker), lines)
+
+    def end(self, time: float, reason: str = "Completed") -> "Story":
+        result = Result.SUCCEEDED if reason == "Completed" else Result.FAILED
+        verdict = Verdict(result=result, reason=reason, message="", time=self.at(time))
+        self.change(verdict=verdict, closed=self.at(time + 30))
+        return self.write()
+
+    def write(self) -> "Story":
+        store.write_info(self.paths, self.info)
+        store.write_attempts(self.paths, self.attempts)
+        JournalWriter(self.paths).append(self.entries, sync=False)
+        return self
+
+    def timeline(self) -> Timeline:
+        return timeline_of(self.paths)
+
+
+def failed_run(volume: Path) -> Story:
+    """Worker 2 runs out of memory until the job fails, 4 is evicted once, and 5 never finds a node."""
+    story = Story(volume, 6, master=True)
+    story.hold("Unschedulable", 2, cause="TooLittleFree")
+    story.pod(5, 1, None, warning="FailedScheduling")
+    stopped = {"outcome": Outcome.INTERRUPTED, "reason": "JobEnded", "signal": 15}
+    for worker in range(-1, 5):
+        story.pod(worker, 1, 6 + worker)
+    for worker in (-1, 0, 1, 3):
+        story.run(worker, 30 + 3 * worker, 402, 404 + worker, **stopped)
+    for start, end in ((38, 110), (112, 180), (200, 275), (315, 400)):
+        story.run(2, start, end, end + 0.3, signal=9, reason="OOMKilled", node="node-2")
+    story.run(4, 41, 150, 156, outcome=Outcome.INTERRUPTED, reason="EvictionByEvictionAPI", signal=15)
+    story.pod(4, 160, 185)
+    story.run(4, 215, 402, 403, **stopped)
+    for attempt in story.attempts:
+        leak = GIB / 12 if attempt.worker == 2 else 0
+        story.sample(attempt, 5, lambda t: 1.6 + 0.3 * math.sin(t / 9), lambda t, leak=leak: GIB + leak * t)
+    return story.end(400.3, "BackoffLimitExceeded")
+
+
+def large_run(volume: Path, *, every: float = 60) -> Story:
+    """1,000 workers. The last 200 wait for room, 12 fail once, and 417 is slow."""
+    story, chance = Story(volume, 1000, job="sweep"), random.Random(7)
+    story.hold("Unschedulable", 82, 330, cause="TooLittleFree")
+    for worker in range(1000):
+        placed = worker / 10 + (1 if worker < 800 else 230)
+        story.pod(worker, worker // 10, placed, warning="" if worker < 800 else "FailedScheduling")
+        start, length = placed + chance.uniform(25, 70), 1500 if worker == 417 else chance.gauss(720, 45)
+        if worker % 83 == 40:
+            end = start + chance.uniform(60, 400)
+            story.run(worker, start, end, end + 1, exit_code=1)
+            start = end + 20
+        story.run(
+            worker, start, start + length, start + length + chance.uniform(1, 9), node=f"n{worker // 8}"
+        )
+    for attempt in story.attempts:
+        story.sample(attempt, every, lambda t: chance.uniform(0.7, 1), lambda t: GIB * (1 + t / 900))
+    return story.end(max(each.ended - START for each in story.attempts if each.ended).total_seconds())
