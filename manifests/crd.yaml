@@ -81,6 +81,18 @@ spec:
               message: must be at least 1Mi for each worker in a pod. Raise it, or lower workersPerPod.
               rule: size(self.workers) == 0 || !isQuantity(string(self.logging.spoolSize)) || quantity(string(self.logging.spoolSize)).asApproximateFloat()
                 >= double(self.workers.map(g, g.workersPerPod).max()) * 1048576.0
+            - fieldPath: .debug
+              message: 'chooses nobody. Add workers: [0], or master: true.'
+              rule: '!has(self.debug) || self.debug.master || (has(self.debug.workers) && size(self.debug.workers)
+                > 0)'
+            - fieldPath: .debug.master
+              message: 'is true, but the job has no master. Choose workers in its place, as in workers: [0].'
+              rule: '!has(self.debug) || !self.debug.master || has(self.master)'
+            - fieldPath: .debug.workers
+              message: names a worker that the job does not have. IDs count from 0, so the last is one less than
+                the number of workers.
+              rule: '!has(self.debug) || !has(self.debug.workers) || size(self.debug.workers) == 0 || self.debug.workers.max()
+                < self.workers.map(g, g.replicas * g.workersPerPod).sum()'
             - rule: 'has(self.master) ? has(oldSelf.master) && self.master == oldSelf.master && oldSelf.master ==
                 self.master : !has(oldSelf.master)'
               message: 'cannot be changed: only spec.suspend can. Delete the job and apply it again, or use jobscribe
@@ -703,9 +715,31 @@ spec:
                 type: object
                 properties:
                   master:
-                    description: Open the port on the master.
+                    description: Open a port on the master.
                     type: boolean
                     default: false
+                  workers:
+                    description: The IDs of the workers that open a port.
+                    type: array
+                    maxItems: 64
+                    items:
+                      type: integer
+                      minimum: 0
+                  wait:
+                    description: Each of those JVMs waits for a debugger before it runs any of the program, in every
+                      attempt.
+                    type: boolean
+                    default: false
+                  port:
+                    description: The first port, on the pod's loopback. The master takes it, and then each chosen
+                      worker the next, in order of ID.
+                    type: integer
+                    default: 5005
+                    maximum: 65471
+                    minimum: 1024
+                    x-kubernetes-validations:
+                    - message: is too near the sidecar's port, 9457. Choose one outside 9393-9457.
+                      rule: self < 9393 || self > 9457
               logging:
                 description: Where and how the output is kept.
                 type: object
@@ -809,10 +843,11 @@ spec:
                             and digits, with '-' or '.' between them.
                           rule: self.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$')
                       key:
-                        description: The key that holds the file.
+                        description: The key that holds the file, in `data` or `binaryData`.
                         type: string
                         default: logger.properties
                         maxLength: 253
+                        minLength: 1
                   files:
                     description: Patterns for the program's own log files, which are kept as those under `$JOBSCRIBE_LOG_DIR`
                       are.

@@ -92,8 +92,30 @@ spec:
                 properties:
                   master:
                     default: false
-                    description: Open the port on the master.
+                    description: Open a port on the master.
                     type: boolean
+                  port:
+                    default: 5005
+                    description: The first port, on the pod's loopback. The master takes it, and then each chosen
+                      worker the next, in order of ID.
+                    maximum: 65471
+                    minimum: 1024
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: is too near the sidecar's port, 9457. Choose one outside 9393-9457.
+                      rule: self < 9393 || self > 9457
+                  wait:
+                    default: false
+                    description: Each of those JVMs waits for a debugger before it runs any of the program, in every
+                      attempt.
+                    type: boolean
+                  workers:
+                    description: The IDs of the workers that open a port.
+                    items:
+                      minimum: 0
+                      type: integer
+                    maxItems: 64
+                    type: array
                 type: object
               logging:
                 default: {}
@@ -172,8 +194,9 @@ spec:
                     properties:
                       key:
                         default: logger.properties
-                        description: The key that holds the file.
+                        description: The key that holds the file, in `data` or `binaryData`.
                         maxLength: 253
+                        minLength: 1
                         type: string
                       name:
                         description: The ConfigMap's name.
@@ -774,6 +797,18 @@ spec:
               message: must be at least 1Mi for each worker in a pod. Raise it, or lower workersPerPod.
               rule: size(self.workers) == 0 || !isQuantity(string(self.logging.spoolSize)) || quantity(string(self.logging.spoolSize)).asApproximateFloat()
                 >= double(self.workers.map(g, g.workersPerPod).max()) * 1048576.0
+            - fieldPath: .debug
+              message: 'chooses nobody. Add workers: [0], or master: true.'
+              rule: '!has(self.debug) || self.debug.master || (has(self.debug.workers) && size(self.debug.workers)
+                > 0)'
+            - fieldPath: .debug.master
+              message: 'is true, but the job has no master. Choose workers in its place, as in workers: [0].'
+              rule: '!has(self.debug) || !self.debug.master || has(self.master)'
+            - fieldPath: .debug.workers
+              message: names a worker that the job does not have. IDs count from 0, so the last is one less than
+                the number of workers.
+              rule: '!has(self.debug) || !has(self.debug.workers) || size(self.debug.workers) == 0 || self.debug.workers.max()
+                < self.workers.map(g, g.replicas * g.workersPerPod).sum()'
             - fieldPath: .master
               message: 'cannot be changed: only spec.suspend can. Delete the job and apply it again, or use jobscribe
                 run --replace. Its logs stay.'
@@ -1062,6 +1097,12 @@ rules:
   - secrets
   resourceNames:
   - jobscribe-archive-key
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
   verbs:
   - get
 - apiGroups:

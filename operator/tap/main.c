@@ -13,6 +13,7 @@
 static const char USAGE[] =
     "usage: jobscribe-tap --spool DIR --slot NAME --spool-size BYTES --max-stall-ms N --grace-ms N\n"
     "                     [--console] [--sample-ms N] [--parent PID] -- COMMAND...\n"
+    "       jobscribe-tap --add NAME TEXT COMMAND...\n"
     "       jobscribe-tap --install PATH\n"
     "       jobscribe-tap --leaving DIR";
 
@@ -87,6 +88,11 @@ static int catch_signals(void) {
 }
 
 int main(int argc, char **argv) {
+    if (argc > 4 && strcmp(argv[1], "--add") == 0) {
+        // For `jobscribe rerun`, whose pod has no spool.
+        add_to_variable(argv[2], argv[3]);
+        become_program(argv + 4);
+    }
     // The sidecar, and a program that changes user, may have any uid.
     inherited_umask = umask(0);
     if (argc == 3 && strcmp(argv[1], "--install") == 0) return install_self(argv[2]);

@@ -29,6 +29,7 @@ static char *replace_all(char *text, const char *placeholder, const char *value)
 static void substitute(char **strings, char **substitutions) {
     for (; *strings; strings++) {
         for (char **pair = substitutions; *pair; pair += 2) {
+            if (pair[0][0] == '+') continue;
             *strings = replace_all(*strings, pair[0], pair[1]);
         }
     }
@@ -104,6 +105,12 @@ static int explain_failure(const char *path, int cause) {
     return cause == ENOENT ? NOT_FOUND : NOT_EXECUTABLE;
 }
 
+void become_program(char **command) {
+    char path[PATH_MAX];
+    int cause = execute(command, path);
+    _exit(explain_failure(path, cause));
+}
+
 pid_t start_program(char **command, char **substitutions, const struct start *start, bool *started) {
     int outputs[] = {openat(start->folder, "stdout", O_WRONLY | O_CLOEXEC),
                      openat(start->folder, "stderr", O_WRONLY | O_CLOEXEC)};
@@ -121,6 +128,7 @@ pid_t start_program(char **command, char **substitutions, const struct start *st
         dup2(outputs[STDERR], STDERR_FILENO);
         substitute(command, substitutions);
         substitute(environ, substitutions);
+        add_to_variables(substitutions);
         restore_inherited_state();
         char path[PATH_MAX];
         int cause = execute(command, path);

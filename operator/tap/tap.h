@@ -51,7 +51,12 @@ char **await_permit(const struct start *start, int signals);
 
 // program.c
 pid_t start_program(char **command, char **substitutions, const struct start *start, bool *started);
+_Noreturn void become_program(char **command);
 void kill_children(void);
+
+// variables.c
+void add_to_variable(const char *name, const char *addition);
+void add_to_variables(char **substitutions);
 
 // spool.c
 enum drain { DRAIN_EMPTY, DRAIN_MORE, DRAIN_FULL };

@@ -46,6 +46,10 @@ rules:
     resources: [secrets]
     resourceNames: [jobscribe-archive-key]
     verbs: [get]
+  # For logging.propertiesFrom.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [create]

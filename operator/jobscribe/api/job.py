@@ -10,10 +10,10 @@ from pydantic import Field, ValidationError, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from jobscribe.api import names
-from jobscribe.api.debug import Debug
+from jobscribe.api.debug import DEBUGS_ITS_MASTER, DEBUGS_ITS_WORKERS, DEBUGS_SOMEONE, Debug
 from jobscribe.api.own_files import FilePatterns
 from jobscribe.api.problems import first_problem
-from jobscribe.api.properties import ConfigMapKey
+from jobscribe.api.properties import ConfigMapKey, reading_levels
 from jobscribe.api.quantities import parse_duration, parse_size
 from jobscribe.api.schema import FieldPath, OpenSection, Rule, Section
 from jobscribe.api.template import Template, refuse_host_ports, refuse_mounts_by_worker_id
@@ -201,7 +201,7 @@ class Job(Section):
     api_version: Literal["jobscribe.dev/v1alpha1"]
     kind: Literal["DistributedJob"]
     metadata: Metadata
-    spec: Annotated[Spec, _SPOOL_FOR_EACH_WORKER]
+    spec: Annotated[Spec, _SPOOL_FOR_EACH_WORKER, DEBUGS_SOMEONE, DEBUGS_ITS_MASTER, DEBUGS_ITS_WORKERS]
     """What to run. Only `suspend` can change once the job exists."""
     # Never read here, so that a status from a newer operator cannot make a job invalid.
     status: SkipJsonSchema[Any] = Field(None, exclude=True, repr=False)
@@ -215,7 +215,7 @@ class Job(Section):
         return self.metadata.namespace or None
 
     def plan(self) -> Plan:
-        spec = self.spec
+        spec, properties = self.spec, self.spec.logging.properties_from
         groups = [
             Group(
                 name=group.name or str(index), replicas=group.replicas, workers_per_pod=group.workers_per_pod
@@ -229,9 +229,20 @@ class Job(Section):
             restart_together=spec.restart_scope == "Job",
             max_file_size=spec.logging.max_file_bytes,
             max_files=spec.logging.max_files,
-            levels=spec.logging.levels,
+            levels=reading_levels(properties, spec.logging.levels),
+            logger_properties=properties.text if properties else None,
+            debug_ports=spec.debug.ports() if spec.debug else {},
+            debug_wait=spec.debug.wait if spec.debug else False,
             sample_seconds=spec.logging.sample_seconds,
         )
+
+    def with_properties(self, text: str | None) -> Self:
+        """`text` is the file that logging.propertiesFrom names."""
+        logging = self.spec.logging
+        if text is None or not logging.properties_from:
+            return self
+        logging = logging.model_copy(update={"properties_from": logging.properties_from.holding(text)})
+        return self.model_copy(update={"spec": self.spec.model_copy(update={"logging": logging})})
 
     def manifest(self) -> dict[str, Any]:
         """The job as it was submitted, without status or the bookkeeping of `kubectl apply`."""

@@ -19,6 +19,11 @@ class JobFile:
     # The file's other Kubernetes objects, in order.
     others: list[dict[str, Any]]
 
+    @property
+    def properties_map(self) -> dict[str, Any] | None:
+        """The ConfigMap that logging.propertiesFrom names, if it is among the others."""
+        return _properties_map(self.job, self.others)
+
 
 def read_job_file(data: bytes, source: str) -> JobFile:
     """`source` is what errors call the file."""
@@ -45,7 +50,32 @@ def read_job_file(data: bytes, source: str) -> JobFile:
         _refuse_slips(job)
     except FieldError as error:
         raise UserError(f"{jobs[0].where(error.path)}: {error.cause}", fix=error.fix) from None
+    job = _with_properties(job, others)
     return JobFile(job, jobs[0].value, [other.value for other in others])
+
+
+def _properties_map(job: Job, others: list[dict[str, Any]]) -> dict[str, Any] | None:
+    if not (source := job.spec.logging.properties_from):
+        return None
+    named = [
+        other
+        for other in others
+        if (other["kind"], other["metadata"]["name"]) == ("ConfigMap", source.name)
+        and (not job.namespace or other["metadata"].get("namespace") in (None, "", job.namespace))
+    ]
+    # Of two with one name, the later is applied last.
+    return named[-1] if named else None
+
+
+def _with_properties(job: Job, others: list[Document]) -> Job:
+    source, config_map = job.spec.logging.properties_from, _properties_map(job, [o.value for o in others])
+    if not source or not config_map:
+        return job
+    try:
+        return job.with_properties(source.read_from(config_map))
+    except UserError as error:
+        document = next(other for other in others if other.value is config_map)
+        raise UserError(f"{document.where(('data', source.key))}: {error.cause}", fix=error.fix) from None
 
 
 def _objects(document: Document) -> list[Document]:

@@ -140,6 +140,9 @@ class Ledger:
     def note_image(self, attempt: Attempt, image_id: str) -> None:
         self._update(attempt, image_id=image_id)
 
+    def note_debugger(self, attempt: Attempt, state: str) -> None:
+        self._update(attempt, debugger=state)
+
     def note_disruption(self, attempt: Attempt, reason: str, time: datetime) -> None:
         """The earliest stands."""
         if attempt.outcome in (None, Outcome.INTERRUPTED) and (
@@ -167,6 +170,8 @@ class Ledger:
     def steer(self, steering: Steering, now: datetime) -> None:
         if steering.verdict:
             self._decide(steering.verdict)
+        if steering.plan and self.info.plan.logger_properties is None:
+            self._change(plan=steering.plan)
         if steering.suspended not in (None, self.info.suspended) and not self.info.verdict:
             self._change(suspended=steering.suspended, resumed=None if steering.suspended else now)
         if (steering.hold or steering.released) and not self.info.verdict:

@@ -1,13 +1,117 @@
-"""Where a job's logger.properties comes from."""
+"""Where a job's logger.properties comes from, and what it changes once it has been read."""
 
-from pydantic import Field
+import base64
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Self
 
+from pydantic import Field, PrivateAttr
+
+from jobscribe.api import names
 from jobscribe.api.schema import Section
 from jobscribe.api.values import ObjectName
+from jobscribe.errors import UserError
+
+if TYPE_CHECKING:
+    from jobscribe.api.logger_properties import LoggerProperties
+
+FILE_NAME = "logger.properties"
+_MOUNT = f"{names.POD_MOUNT}/jvm"
+POD_PATH = f"{_MOUNT}/{FILE_NAME}"
+_ANNOTATION = f"{names.GROUP}/logger-properties"
+_VOLUME = f"{names.VOLUME_PREFIX}jvm"
+_MOST_KEYS_NAMED = 8
+
+
+class KeyMissing(UserError):
+    pass
 
 
 class ConfigMapKey(Section):
     name: ObjectName
     """The ConfigMap's name."""
-    key: str = Field("logger.properties", max_length=253)
-    """The key that holds the file."""
+    key: str = Field(FILE_NAME, min_length=1, max_length=253)
+    """The key that holds the file, in `data` or `binaryData`."""
+
+    # The file, once it has been read. It is no field, since no manifest may bring it.
+    _text: str | None = PrivateAttr(None)
+
+    @property
+    def text(self) -> str | None:
+        return self._text
+
+    @property
+    def for_jvm(self) -> str | None:
+        return None if self._text is None else _read(self._text).for_jvm
+
+    def holding(self, text: str) -> Self:
+        filled = self.model_copy()
+        filled._text = text
+        return filled
+
+    def read_from(self, config_map: dict[str, Any]) -> str:
+        """The file's text, which is known to be usable."""
+        from jobscribe.api.logger_properties import decode
+
+        texts, binaries = (_mapping(config_map.get(field)) for field in ("data", "binaryData"))
+        if self.key not in texts | binaries:
+            keys = ", ".join(map(str, [*texts, *binaries][:_MOST_KEYS_NAMED]))
+            raise KeyMissing(
+                f"ConfigMap {self.name} has no key {self.key}, which logging.propertiesFrom needs.",
+                fix=f"Add it, or set propertiesFrom.key to one that it has: {keys}." if keys else "Add it.",
+            )
+        where = f"{self.key} in ConfigMap {self.name}"
+        try:
+            if self.key in texts:
+                text = decode(texts[self.key].encode())
+            else:
+                text = decode(base64.b64decode("".join(binaries[self.key].split()), validate=True))
+        except (AttributeError, ValueError):
+            raise UserError(
+                f"{where} is not a file's text.",
+                fix=f'Write "{self.key}: |" under data, and indent the file below it.',
+            ) from None
+        try:
+            _read(text)
+        except UserError as error:
+            raise UserError(f"{where} {error.cause}", fix=error.fix) from None
+        return text
+
+
+def reading_levels(source: ConfigMapKey | None, given: dict[str, str]) -> dict[str, str]:
+    """`given` is logging.levels."""
+    if not source or source.text is None:
+        return given
+    from jobscribe.api.logger_properties import overridden
+
+    return overridden(_read(source.text).levels, by=given)
+
+
+def java_option(path: str) -> str:
+    option = f"-Djava.util.logging.config.file={path}"
+    return f'"{option}"' if any(letter.isspace() or letter == "'" for letter in path) else option
+
+
+def mount_properties(pod: dict[str, Any], for_jvm: str) -> None:
+    """Changes a pod or its template in place.
+
+    The pod carries the file itself, so each attempt has the one on record, whatever befalls the ConfigMap.
+    """
+    spec = pod["spec"]
+    pod["metadata"]["annotations"] = pod["metadata"].get("annotations", {}) | {_ANNOTATION: for_jvm}
+    item = {"path": FILE_NAME, "fieldRef": {"fieldPath": f"metadata.annotations['{_ANNOTATION}']"}}
+    spec["volumes"] = [*spec.get("volumes", []), {"name": _VOLUME, "downwardAPI": {"items": [item]}}]
+    mount = {"name": _VOLUME, "mountPath": _MOUNT, "readOnly": True}
+    for container in [*spec.get("initContainers", []), *spec["containers"]]:
+        if container["name"] != names.SIDECAR:
+            container["volumeMounts"] = [*container.get("volumeMounts", []), mount]
+
+
+@lru_cache(maxsize=64)
+def _read(text: str) -> "LoggerProperties":
+    from jobscribe.api.logger_properties import read_logger_properties
+
+    return read_logger_properties(text)
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

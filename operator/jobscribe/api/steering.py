@@ -1,7 +1,7 @@
 """What the operator, or the local runner, tells a run's ledger, and what it sees in return."""
 
 from jobscribe.record.journal import Entry
-from jobscribe.record.model import Hold, Manifest, Record, RunInfo, Time, Verdict
+from jobscribe.record.model import Hold, Manifest, Plan, Record, RunInfo, Time, Verdict
 
 
 class Kill(Record):
@@ -21,6 +21,8 @@ class Steering(Record):
     # Makes the run, unless it exists.
     info: RunInfo | None = None
     manifest: Manifest = {}
+    # Replaces a plan that was made before the job's logger.properties had been read.
+    plan: Plan | None = None
     suspended: bool | None = None
     verdict: Verdict | None = None
     # Pod UIDs, and for a disruption its reason.

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from jobscribe.api.ledger import Refusal, Wait
-from jobscribe.archive import metrics
+from jobscribe.archive import debugger, metrics
 from jobscribe.archive.last_lines import last_lines
 from jobscribe.archive.pace import Pace
 from jobscribe.archive.run import OpenRun
@@ -95,6 +95,7 @@ class Intake:
             abandoned=abandoned,
             features=_FEATURES,
             sampled_ns=sampled_ns,
+            debugger=debugger.terms(self._run, attempt),
             **self._ack(writer, number),
         )
         stopping = asyncio.Event()
@@ -119,6 +120,8 @@ class Intake:
                     await self._append(writer, attempt.attempt, frame)
                 elif kind is Kind.SAMPLES and length <= MAX_MESSAGE:
                     await self._run.samples.take(attempt, parse_message(kind, frame))
+                elif kind is Kind.DEBUGGER and length <= MAX_MESSAGE:
+                    await debugger.take(self._run, attempt, parse_message(kind, frame))
                 elif kind is Kind.LEAVING:
                     self.leaving = True
                 elif kind is Kind.END:

@@ -32,6 +32,7 @@ OPERATOR_RIGHTS = [
     "delete pods",
     "create services",
     "create secrets",
+    "get configmaps",
     "create persistentvolumeclaims",
     "create networkpolicies.networking.k8s.io",
     "create events",

@@ -11,7 +11,7 @@ from jobscribe.cli.report import BOLD, Cell
 from jobscribe.diagnosis.census import WORKER_STATES, GroupRow, JobRow, WorkerRow
 from jobscribe.record.layout import MASTER
 from jobscribe.record.units import duration_text
-from jobscribe.record.wording import id_ranges, plural
+from jobscribe.record.wording import id_ranges, name_workers, plural, sentence
 
 _HEADINGS = ("JOB", "STATE", "SUBMITTED", "ATTEMPTS", "NODE", "RUN TIME", "QUIET", "")
 _MOST_UNFOLDED = 10
@@ -85,6 +85,9 @@ def _job(row: JobRow, *, namespaces: bool, unfold: bool, held: bool) -> Iterator
             yield Note(indent, row.hold.fix)
     elif row.verdict and row.state == "Failed":
         yield Note(indent, row.verdict.message, terminal.DIM)
+    if paused := [w.worker for group in row.groups for w in group.workers if w.waits_for_debugger]:
+        waits = f"{name_workers(paused)} {'wait' if paused[1:] else 'waits'} for a debugger"
+        yield Note(indent, f"{sentence(waits)} Attach one with `jobscribe debug`.", terminal.YELLOW)
     for group in groups:
         branch, stem = ("└─ ", "   ") if group is groups[-1] else ("├─ ", "│  ")
         if group.workers[0].worker == MASTER:
@@ -106,7 +109,8 @@ def _folded(workers: list[WorkerRow]) -> list[list[WorkerRow]]:
     quiet = sorted(worker.quiet_seconds for worker in workers if worker.quiet_seconds is not None)
     too_quiet = quiet[len(quiet) // 2] + _NOTABLY_QUIET_SECONDS if quiet else 0
     usual = Counter(worker.attempts for worker in workers).most_common(1)[0][0]
-    odd = [worker for worker in workers if (worker.quiet_seconds or -1) >= too_quiet]
+    odd = [worker for worker in workers if worker.waits_for_debugger]
+    odd += [worker for worker in workers if (worker.quiet_seconds or -1) >= too_quiet and worker not in odd]
     odd += [worker for worker in workers if worker.attempts > max(usual, 1) and worker not in odd]
     alone = {worker.worker for worker in odd[:_MOST_SINGLED_OUT]}
     rest = [[w for w in workers if w.state == state and w.worker not in alone] for state in WORKER_STATES]
@@ -124,6 +128,8 @@ def _workers(branch: str, workers: list[WorkerRow]) -> list[Cell]:
     nodes = {worker.node for worker in workers if worker.node}
     endings = {worker.ending for worker in workers}
     ending = first.ending if len(endings) == 1 and first.state != "succeeded" else ""
+    remark = f"last {ending}" if ending and first.state in ("running", "waiting") else ending
+    paused = all(worker.waits_for_debugger for worker in workers)
     return [
         Cell(branch + name),
         _state(first.state),
@@ -132,7 +138,7 @@ def _workers(branch: str, workers: list[WorkerRow]) -> list[Cell]:
         Cell(plural(len(nodes), "node") if len(nodes) > 1 else "".join(nodes)),
         Cell(_seconds(max((w.run_seconds for w in workers if w.run_seconds is not None), default=None))),
         Cell(_seconds(max((w.quiet_seconds for w in workers if w.quiet_seconds is not None), default=None))),
-        Cell(f"last {ending}" if ending and first.state in ("running", "waiting") else ending, terminal.DIM),
+        Cell("waits for a debugger", terminal.YELLOW) if paused else Cell(remark, terminal.DIM),
     ]
 
 

@@ -72,14 +72,22 @@ def command(
     if where.path:
         from jobscribe.cli.run_local import run_locally
 
-        if file.others:
-            terminal.note(
-                f"a local run ignores the file's {terminal.counted(len(file.others), 'other object')}"
-            )
+        _require_properties(file)
+        if ignored := len(file.others) - bool(file.properties_map):
+            terminal.note(f"a local run ignores the file's {terminal.counted(ignored, 'other object')}")
         raise SystemExit(run_locally(file.job, where, detach=detach, quiet=quiet, save=save))
     from jobscribe.cli.run_cluster import run_on_cluster
 
     raise SystemExit(run_on_cluster(file, where, replace=replace, detach=detach, quiet=quiet, save=save))
+
+
+def _require_properties(file: "JobFile") -> None:
+    if (source := file.job.spec.logging.properties_from) and source.text is None:
+        raise UserError(
+            f"logging.propertiesFrom names ConfigMap {source.name}, which is not in the job's file.",
+            fix="A local run takes it from there. Add a line of ---, and then the output of: "
+            f"kubectl create configmap {source.name} --from-file={source.key} --dry-run=client -o yaml",
+        )
 
 
 def _read_file(filename: str) -> "JobFile":

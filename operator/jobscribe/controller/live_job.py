@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from jobscribe.api.steering import RunView, Steering
-from jobscribe.controller import deadlines, holds, leaving, reasons, steering
+from jobscribe.controller import deadlines, holds, leaving, properties, reasons, steering
 from jobscribe.controller.builders import job as build
 from jobscribe.controller.claims import Archive
 from jobscribe.controller.decisions import Decision, Decisions
@@ -55,7 +55,7 @@ class LivePass:
         self.reached = self.reached or deadlines.overdue(submission, self.view, now())
         await self._tell_ledger(seen)
         clash = holds.name_clash(submission, seen)
-        refusal = await self._create_missing(seen, clash=bool(clash))
+        refusal = await self._store_properties() or await self._create_missing(seen, clash=bool(clash))
         hold = None if self.verdict else await self._find_hold(seen, clash, refusal)
         await self._record_hold(hold)
         overdue = seen.scaled_down and leaving.all_overdue(seen.pods, submission.info.plan, now())
@@ -159,6 +159,15 @@ class LivePass:
         stopping = self.view is not None and self.view.info.round.stopping
         return not (self.verdict or self.submission.job.spec.suspend or stopping)
 
+    async def _store_properties(self) -> Finding | None:
+        if not self.view or self.verdict or not properties.are_awaited(self.submission, self.view):
+            return None
+        if isinstance(found := await properties.fetch(self.cluster, self.submission), Finding):
+            return found
+        await self._steer(found)
+        unheard = self.view and properties.are_awaited(self.submission, self.view)
+        return properties.not_stored(self.submission) if unheard else None
+
     async def _create_missing(self, seen: Seen, *, clash: bool) -> Finding | None:
         made: list[str] = []
         checks = {"archive_ready": bool(self.view), "ended": bool(self.verdict), "name_taken": clash}
@@ -167,7 +176,9 @@ class LivePass:
         return refusal
 
     async def _create(self, seen: Seen, made: list[str]) -> Finding | None:
-        submission, link = self.submission, self.archive.link
+        assert self.view
+        submission = self.submission.with_properties(self.view.info.plan.logger_properties)
+        link = self.archive.link
         missing: list[tuple[str, Object]] = [] if seen.service else [("", build.headless_service(submission))]
         absent = [pods for pods in submission.pod_sets if pods.name not in seen.stateful_sets]
         if absent and link:

@@ -73,6 +73,9 @@ class Submission:
     def pod_sets(self) -> list[PodSet]:
         return pod_sets(self.job, self.run)
 
+    def with_properties(self, text: str | None) -> "Submission":
+        return self if text is None else Submission(self.body, self.job.with_properties(text))
+
     def owns(self, other: Object) -> bool:
         return is_owned_by(other, self.body)
 

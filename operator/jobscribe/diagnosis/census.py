@@ -8,6 +8,7 @@ from jobscribe.api.members import pod_of_worker
 from jobscribe.api.verdict import worker_state
 from jobscribe.diagnosis.explanation import hold_of, operator_unseen
 from jobscribe.diagnosis.finding import Finding, Object
+from jobscribe.diagnosis.progress import waits_for_debugger
 from jobscribe.record.layout import MASTER
 from jobscribe.record.model import Attempt, Hold, Record, Time, Verdict
 from jobscribe.record.reading.dossier import Dossier
@@ -28,6 +29,7 @@ class WorkerRow(Record):
     quiet_seconds: float | None
     # How the latest attempt that has ended did so.
     ending: str
+    waits_for_debugger: bool = False
 
 
 class GroupRow(Record):
@@ -136,4 +138,5 @@ def _worker(dossier: Dossier, worker: int, attempts: list[Attempt], nodes: Mappi
         last_output=printed,
         quiet_seconds=quiet,
         ending=next((attempt.ending for attempt in reversed(attempts) if attempt.outcome), ""),
+        waits_for_debugger=bool(last and waits_for_debugger(last, dossier)),
     )

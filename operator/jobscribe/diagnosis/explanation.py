@@ -181,6 +181,7 @@ def _ended(facts: Facts, verdict: Verdict) -> Iterator[Finding]:
     if dossier:
         silent = None if succeeded else progress.silent_workers(dossier, facts.silent_after_seconds)
         yield from filter(None, [progress.operator_away(dossier), silent, progress.was_stalled(dossier)])
+        yield from filter(None, [progress.debugger_never_came(dossier)])
         yield from progress.interruptions(dossier)
 
 
@@ -196,7 +197,8 @@ def _live(facts: Facts) -> list[Finding]:
     if dossier:
         # Output that cannot reach the volume is no silence.
         silent = None if facts.blockage else progress.silent_workers(dossier, facts.silent_after_seconds)
-        present = [_writer_gone(dossier), progress.operator_away(dossier), *present, silent]
+        debugger = progress.debugger_awaited(dossier)
+        present = [_writer_gone(dossier), progress.operator_away(dossier), *present, debugger, silent]
         unexplained = None if any(present) else _overdue(facts, dossier)
         past = [
             _retrying(dossier),

@@ -10,8 +10,8 @@ from jobscribe.diagnosis.endings import why_interrupted
 from jobscribe.diagnosis.failures import end_of
 from jobscribe.diagnosis.finding import Finding, quote
 from jobscribe.record.journal import OPERATOR_AWAY, Kind
-from jobscribe.record.layout import worker_title
-from jobscribe.record.model import Attempt
+from jobscribe.record.layout import MASTER, worker_title
+from jobscribe.record.model import Attempt, Debugger, Outcome
 from jobscribe.record.reading.dossier import Dossier
 from jobscribe.record.units import duration_text, size_text
 from jobscribe.record.wording import clock, name_workers, sentence
@@ -21,6 +21,7 @@ OPERATOR_FIX = (
     "Running workers go on, but no job starts or ends. Run `jobscribe doctor`, or tell an administrator."
 )
 SPOOL_FULL = "SpoolFull"
+WAITS_FOR_DEBUGGER = "WaitsForDebugger"
 _NOTABLE_STALL_SECONDS = 1
 # The tap frees its spool in segments, so it is held a little short of the limit.
 _FULL_SHARE = 0.75
@@ -65,6 +66,42 @@ def spool_full(blockage: str, spools: Mapping[str, Spool]) -> Finding | None:
     return Finding("LogsNotFlowing", message, fix, evidence=(blockage, *evidence))
 
 
+def waits_for_debugger(attempt: Attempt, dossier: Dossier) -> bool:
+    is_live = attempt.outcome is None and not dossier.orphaned and not dossier.info.verdict
+    return is_live and attempt.debugger == Debugger.WAITING
+
+
+def debugger_awaited(dossier: Dossier) -> Finding | None:
+    if not (waiting := [attempt for attempt in dossier.attempts if waits_for_debugger(attempt, dossier)]):
+        return None
+    info, workers = dossier.info, [attempt.worker for attempt in waiting]
+    first = "master" if workers[0] == MASTER else workers[0]
+    return Finding(
+        WAITS_FOR_DEBUGGER,
+        sentence(f"{name_workers(workers)} {'wait' if workers[1:] else 'waits'} for a debugger"),
+        f"Run `jobscribe debug {info.job} -w {first}`, and attach one.",
+        evidence=tuple(
+            sentence(
+                f"{worker_title(attempt.worker)} listens on port {info.plan.debug_ports.get(attempt.worker)} "
+                f"of {f'pod {attempt.pod}' if info.namespace else attempt.node}, as debug.wait asks"
+            )
+            for attempt in waiting[:_MOST_LISTED]
+        ),
+    )
+
+
+def debugger_never_came(dossier: Dossier) -> Finding | None:
+    latest = {attempt.worker: attempt for attempt in dossier.attempts}.values()
+    stopped = [each for each in latest if each.outcome in (None, Outcome.INTERRUPTED)]
+    if not (workers := [each.worker for each in stopped if each.debugger == Debugger.WAITING]):
+        return None
+    return Finding(
+        WAITS_FOR_DEBUGGER,
+        sentence(f"the job ended before a debugger had attached to {name_workers(workers)}"),
+        "Attach one with `jobscribe debug` while it runs, or remove debug.wait.",
+    )
+
+
 def was_stalled(dossier: Dossier) -> Finding | None:
     stalled = [attempt for attempt in dossier.attempts if attempt.stalled_seconds >= _NOTABLE_STALL_SECONDS]
     if not stalled:
@@ -83,7 +120,7 @@ def silent_workers(dossier: Dossier, after_seconds: float) -> Finding | None:
     groups: defaultdict[int, dict[int, datetime]] = defaultdict(dict)
     latest = {attempt.worker: attempt for attempt in dossier.attempts}
     for worker, attempt in latest.items():
-        if attempt.outcome is None or attempt.reason == "JobEnded":
+        if (attempt.outcome is None or attempt.reason == "JobEnded") and attempt.debugger != Debugger.WAITING:
             heard = max(attempt.started, dossier.last_output.get(worker, attempt.started))
             groups[dossier.info.plan.group_of(worker)][worker] = heard
     lags: dict[int, float] = {}

@@ -22,6 +22,7 @@ _PAGE = 250
 _WATCH_SECONDS = 240
 _RESOURCES = {
     names.KIND: (f"/apis/{names.API_VERSION}", names.PLURAL),
+    "ConfigMap": ("/api/v1", "configmaps"),
     "Event": ("/api/v1", "events"),
     "NetworkPolicy": ("/apis/networking.k8s.io/v1", "networkpolicies"),
     "Node": ("/api/v1", "nodes"),

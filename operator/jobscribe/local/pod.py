@@ -11,6 +11,7 @@ from pathlib import Path
 
 from jobscribe.api.program import DEFAULT_VARIABLES, PodSet, expand
 from jobscribe.errors import UserError
+from jobscribe.local.jvm import java_options
 from jobscribe.sidecar.shipper import Shipper
 from jobscribe.spool.config import PACKAGED_TAP, Pod
 
@@ -43,6 +44,7 @@ class LocalPod:
         self._spool = self._folder / "spool"
         self._spool.mkdir(parents=True)
         config = pods.sidecar(spool=str(self._spool), archive_host=LOOPBACK, archive_port=port)
+        config = replace(config, java_options=java_options(pods.job, self._folder))
         self._shipper = Shipper(config, self.identity, token)
         self._stopping = asyncio.Event()
         self._taps: set[asyncio.subprocess.Process] = set()

@@ -36,6 +36,11 @@ class Outcome(StrEnum):
     INTERRUPTED = "Interrupted"
 
 
+class Debugger(StrEnum):
+    WAITING = "waiting"
+    ATTACHED = "attached"
+
+
 class Attempt(Record):
     """One start of one worker's program."""
 
@@ -78,6 +83,8 @@ class Attempt(Record):
     abandoned: bool = False
     # Tap and sidecar died together, so the last writes may have died in the pipe or the node's cache.
     tail_uncertain: bool = False
+    # Under debug.wait, a Debugger once the JVM listens.
+    debugger: str = ""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -147,6 +154,11 @@ class Plan(Record):
     grace_seconds: float = 30
     # Logger name, or "root", to level. They apply when reading.
     levels: dict[str, str] = {}
+    # The text that logging.propertiesFrom names, once it has been read.
+    logger_properties: str | None = None
+    # By worker, the port on which its JVM listens for a debugger.
+    debug_ports: dict[int, int] = {}
+    debug_wait: bool = False
     # 0 for a run that has no samples.
     sample_seconds: float = 0
 

@@ -10,6 +10,7 @@ import time
 from dataclasses import asdict
 
 from jobscribe.sidecar import metrics
+from jobscribe.sidecar.debugger import DebuggerWatch, java_additions
 from jobscribe.sidecar.samples import SampleSender
 from jobscribe.sidecar.watch import Watch, first_of
 from jobscribe.spool.backlog import Backlog
@@ -36,6 +37,7 @@ class Shipment:
         self._retry_seconds = _FIRST_RETRY_SECONDS
         self._last_trouble = ""
         self._safe = (0, 0)
+        self._debugger = DebuggerWatch(watch.tap_died)
         # An earlier sidecar may have asked for this start, and died before the answer.
         self._may_be_in_ledger = not self._start.tap_alive()
 
@@ -96,6 +98,7 @@ class Shipment:
                 values = {"JOBSCRIBE_ATTEMPT": answer["attempt"], "JOBSCRIBE_WORKER_ID": self._worker}
                 self._start.permit(
                     {placeholder(name, config.run): str(value) for name, value in values.items()}
+                    | java_additions(config.java_options, answer)
                 )
             await self._ship(channel, answer)
             return True
@@ -132,6 +135,7 @@ class Shipment:
                 senders = [
                     tasks.create_task(self._send(channel, cutter, samples)),
                     tasks.create_task(self._announce_leaving(channel)),
+                    tasks.create_task(self._debugger.report(channel, welcome)),
                 ]
                 while (frame := await channel.receive(Kind.ACK, Kind.SEALED))[0] is Kind.ACK:
                     self._retry_seconds = _FIRST_RETRY_SECONDS

@@ -67,6 +67,8 @@ class SidecarConfig:
     stop_hook: bool = False
     token_file: str = ""
     metrics_port: int | None = None
+    # Added to each program's JAVA_TOOL_OPTIONS.
+    java_options: str = ""
 
     def worker(self, ordinal: int, slot: int) -> int:
         return self.first_worker + ordinal * self.workers_per_pod + slot

@@ -41,6 +41,8 @@ class Kind(IntEnum):
     NEWS = 14
     # From a sidecar, if the `features` in the archive's WELCOME name them.
     SAMPLES = 15
+    # From a sidecar, if the WELCOME has a `debugger`.
+    DEBUGGER = 16
 
 
 class WireError(Exception):

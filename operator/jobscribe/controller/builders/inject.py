@@ -92,7 +92,7 @@ def inject(pods: PodSet, labels: dict[str, str], wiring: Wiring, settings: Setti
         # The default policy would not resolve JOBSCRIBE_MASTER_HOST there.
         spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     share_own_files(spec, workers, sidecar, pods)
-    prepare_jvm(spec, workers, sidecar, pods)
+    prepare_jvm(template, sidecar, pods)
     return template
 
 

@@ -53,7 +53,7 @@ def _read(
     news = AttemptNews(watch.paths, query)
     if state.is_over or not query.follow:
         news.require_the_attempt(state.info.job)
-    readers = []
+    readers, first_marks, levels = [], {}, state.info.plan.levels
     for worker in workers:
         log = WorkerLog(watch.paths, worker, files, batch=max(8, min(512, _BUFFERED_ENTRIES // len(workers))))
         mark = marks.get(worker)
@@ -62,6 +62,7 @@ def _read(
             trial = partial(WorkerReader, log, query=query, new_sieve=new_sieve, news=news.silent())
             mark = yield from _first_mark(log, query, trial)
             yield Started(worker=worker, mark=mark)
+        first_marks[worker] = mark
         readers.append(WorkerReader(log, mark, query, new_sieve, news))
 
     changed = True
@@ -89,6 +90,10 @@ def _read(
         files.close()
         pause_after(looking)
         state = watch.look()
+        if state.info.plan.levels != levels:
+            # The run has got its logger.properties, which comes before any worker starts.
+            yield from _read(watch, query, first_marks, files)
+            return
         changed = news.refresh()
     for reader in sorted(readers, key=lambda reader: reader.time_ns):
         yield from reader.finish()

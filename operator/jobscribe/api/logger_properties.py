@@ -1,0 +1,136 @@
+"""Reads a java.util.logging properties file: for its levels, and into the copy that JVMs are given."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import javaproperties
+
+from jobscribe.api.problems import show
+from jobscribe.errors import UserError
+from jobscribe.record.levels_formats import LEVELS
+
+# It travels in each pod's annotations, and in run.json.
+MAX_BYTES = 64 << 10
+ROOT = "root"
+# Level.intValue(), and for FATAL that of log4j's bridge.
+_NUMBERS = {
+    "ALL": 0,
+    "FINEST": 300,
+    "FINER": 400,
+    "FINE": 500,
+    "CONFIG": 700,
+    "INFO": 800,
+    "WARNING": 900,
+    "SEVERE": 1000,
+    "FATAL": 1100,
+}
+_IN_JAVA = {"TRACE": "FINER", "DEBUG": "FINE", "NOTICE": "850", "WARN": "WARNING", "ERROR": "SEVERE"}
+_IN_JAVA |= dict.fromkeys(("CRITICAL", "FATAL", "PANIC"), str(_NUMBERS["FATAL"]))
+_CONSOLE = "java.util.logging.ConsoleHandler"
+_JDK_HANDLER = re.compile(r"java\.util\.logging\.\w+Handler")
+# What an annotation and Java's Latin-1 reader both carry unchanged.
+_PLAIN = re.compile(r"[\t\n\r -~]*")
+
+
+class LoggerProperties(NamedTuple):
+    # By logger, or ROOT, as in logging.levels.
+    levels: dict[str, str]
+    for_jvm: str
+
+
+class _Entry(NamedTuple):
+    line: int
+    source: str
+    # None for a comment or a blank line.
+    key: str | None = None
+    value: str = ""
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or else Latin-1, as Java reads a resource bundle."""
+    with suppress(UnicodeDecodeError):
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    return data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
+
+
+def read_logger_properties(text: str) -> LoggerProperties:
+    """A UserError's cause is written to follow the file's name."""
+    _require_small(text)
+    entries = list(_entries(text))
+    # The last of a key counts.
+    standing = {entry.key: entry for entry in entries if entry.key is not None}
+    lists = [entry.value for key, entry in standing.items() if key.rpartition(".")[2] == "handlers"]
+    handlers = {name for listed in lists for name in re.split(r"[\s,]+", listed) if name}
+    levels, respelt = {}, {}
+    for key, entry in standing.items():
+        if key.endswith(".level"):
+            level, respelt[entry] = _level(entry)
+            if (logger := key.removesuffix(".level")) not in handlers and not _JDK_HANDLER.fullmatch(logger):
+                levels[logger] = level
+    added = {} if lists or "config" in standing else {"handlers": _CONSOLE, f"{_CONSOLE}.level": "ALL"}
+    lines = [_for_jvm(entry, respelt.get(entry, entry.value)) for entry in entries]
+    if added:
+        # First, so that the file's own level for the console wins.
+        why = "# Added by jobscribe: with no handler, a JVM would log nothing.\n"
+        lines[:0] = [why, *(f"{key}={value}\n" for key, value in added.items())]
+    return LoggerProperties(_with_one_root(levels), _require_small("".join(lines)))
+
+
+def overridden(levels: dict[str, str], by: dict[str, str]) -> dict[str, str]:
+    has_root = any(name.lower() in (ROOT, "") for name in by)
+    return {name: level for name, level in levels.items() if not (has_root and name == ROOT)} | by
+
+
+def _require_small(text: str) -> str:
+    if len(text) > MAX_BYTES:
+        raise UserError(f"is over the limit of {MAX_BYTES >> 10} KiB.", fix="Set levels by package.")
+    return text
+
+
+def _entries(text: str) -> Iterator[_Entry]:
+    line = 1
+    try:
+        for element in javaproperties.parse(text):
+            if isinstance(element, javaproperties.KeyValue):
+                yield _Entry(line, element.source, element.key, element.value)
+            else:
+                yield _Entry(line, element.source)
+            line += len(re.findall(r"\r\n?|\n", element.source))
+    except javaproperties.InvalidUEscapeError as error:
+        raise UserError(
+            f"has a malformed escape, {error.escape}, on line {line}.",
+            fix=r"Write \uXXXX with four hexadecimal digits, or \\ for a backslash.",
+        ) from None
+
+
+def _level(entry: _Entry) -> tuple[str, str]:
+    """As jobscribe names it, and as Java does."""
+    value = entry.value.strip()
+    if re.fullmatch("[-+]?[0-9]{1,10}", value) and -(2**31) <= int(value) < 2**31:
+        return next((name for name, number in _NUMBERS.items() if number >= int(value)), "OFF"), entry.value
+    if value.isascii() and (name := value.upper()) in LEVELS:
+        in_java = _IN_JAVA.get(name, name)
+        return name, entry.value if entry.value.strip(" \t") == in_java else in_java
+    choices = f"Write a number, or one of {', '.join(LEVELS)}."
+    raise UserError(
+        f"gives {show(entry.key)} the unknown level {show(value)}, on line {entry.line}.",
+        fix="A comment needs a line of its own." if re.search("[#!]", value) else choices,
+    )
+
+
+def _with_one_root(levels: dict[str, str]) -> dict[str, str]:
+    """Java's root logger has no name, and Python's is called root."""
+    roots = sorted(name for name in levels if name.lower() in (ROOT, ""))
+    # An escape can make half a surrogate pair, which JSON cannot hold.
+    others = {name.encode(errors="replace").decode(): levels[name] for name in levels if name not in roots}
+    return {ROOT: levels[roots[0]], **others} if roots else others
+
+
+def _for_jvm(entry: _Entry, value: str) -> str:
+    if value == entry.value and _PLAIN.fullmatch(entry.source):
+        return entry.source
+    return "\n" if entry.key is None else f"{javaproperties.join_key_value(entry.key, value)}\n"

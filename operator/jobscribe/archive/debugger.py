@@ -1,0 +1,25 @@
+"""Tells a sidecar of its worker's port for a debugger, and records whether the JVM waits for one."""
+
+import contextlib
+
+from jobscribe.archive.run import OpenRun
+from jobscribe.record.model import Attempt, Debugger
+from jobscribe.wire.channel import Message, WireError
+
+
+def terms(run: OpenRun, attempt: Attempt) -> Message | None:
+    plan = run.ledger.info.plan
+    if (port := plan.debug_ports.get(attempt.worker)) is None:
+        return None
+    return {"port": port, "wait": plan.debug_wait, "state": run.ledger.attempt(*attempt.key).debugger}
+
+
+async def take(run: OpenRun, attempt: Attempt, message: Message) -> None:
+    if (state := message.get("state")) not in (Debugger.WAITING, Debugger.ATTACHED):
+        raise WireError("a debugger's state is waiting or attached")
+    # It moves one way only, so a sidecar cannot make attempts.jsonl grow without end.
+    if terms(run, attempt) and run.ledger.attempt(*attempt.key).debugger != Debugger.ATTACHED:
+        run.ledger.note_debugger(attempt, state)
+        # The run reports the failure, and its next store tries again.
+        with contextlib.suppress(OSError):
+            await run.store()

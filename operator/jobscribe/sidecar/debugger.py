@@ -1,0 +1,94 @@
+"""Opens a JVM's port for a debugger, and sees whether the JVM still waits for one.
+
+Connecting would disturb the JVM, so this reads the kernel's table of sockets, which a pod's containers share.
+The agent closes its listening socket when a debugger has attached, and opens another when that one leaves.
+"""
+
+import asyncio
+import contextlib
+import socket
+import sys
+
+from jobscribe.sidecar.watch import first_of
+from jobscribe.wire.channel import Channel, Kind, Message
+
+# In a permit, this has the tap add to the variable, whose value only the container knows.
+ADD_JAVA_OPTIONS = "+JAVA_TOOL_OPTIONS"
+WAITING, ATTACHED = "waiting", "attached"
+LOOPBACK = "127.0.0.1"
+_LISTENING, _CONNECTED = "0A", "01"
+_POLL_SECONDS = 0.5
+# The first socket must be seen before a debugger has come and gone. But a program that is no JVM opens none.
+_EAGER_LOOKS, _EAGER_SECONDS = 600, 0.1
+
+
+def agent_option(port: int, *, wait: bool) -> str:
+    suspend = "y" if wait else "n"
+    return f"-agentlib:jdwp=transport=dt_socket,server=y,suspend={suspend},address={LOOPBACK}:{port}"
+
+
+def java_additions(options: str, welcome: Message) -> dict[str, str]:
+    """For the permit. `options` are those that every worker of the pod gets."""
+    if debugger := welcome.get("debugger"):
+        options = f"{options} {agent_option(debugger['port'], wait=debugger['wait'])}".strip()
+    return {ADD_JAVA_OPTIONS: options} if options else {}
+
+
+def sockets_on(port: int) -> dict[str, str]:
+    """By state, the inode of a socket on that port of the loopback."""
+    address = f"{int.from_bytes(socket.inet_aton(LOOPBACK), sys.byteorder):08X}:{port:04X}"
+    found = {}
+    # An agent may listen with an IPv6 socket, on the address ::ffff:127.0.0.1.
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with contextlib.suppress(OSError), open(table) as rows:
+            for fields in (row.split() for row in rows if address in row):
+                if fields[1].endswith(address):
+                    found[fields[3]] = fields[9]
+    return found
+
+
+class DebuggerWatch:
+    """For one attempt. It outlasts connections, so that it misses no debugger while the archive is away."""
+
+    def __init__(self, ended: asyncio.Event) -> None:
+        self._ended = ended
+        self._state = ""
+        self._changed = asyncio.Event()
+        self._watching: asyncio.Task[None] | None = None
+
+    async def report(self, channel: Channel, welcome: Message) -> None:
+        debugger = welcome.get("debugger")
+        if not debugger or not debugger["wait"] or debugger["state"] == ATTACHED:
+            return
+        told = debugger["state"]
+        self._watching = self._watching or asyncio.create_task(self._watch(debugger["port"], told))
+        while told != ATTACHED:
+            if self._state in ("", told):
+                self._changed.clear()
+                await self._changed.wait()
+                continue
+            told = self._state
+            # The receiver reports a broken connection, with the archive's last words.
+            with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+                await channel.send(Kind.DEBUGGER, state=told)
+
+    async def _watch(self, port: int, known: str) -> None:
+        """`known` is what an earlier sidecar has said."""
+        looks, sockets = 0, sockets_on(port)
+        while not (known or _LISTENING in sockets or _CONNECTED in sockets):
+            looks += 1
+            await first_of(self._ended, seconds=_EAGER_SECONDS if looks < _EAGER_LOOKS else _POLL_SECONDS)
+            if self._ended.is_set():
+                return
+            sockets = sockets_on(port)
+        if first := sockets.get(_LISTENING):
+            self._change(WAITING)
+            while sockets_on(port).get(_LISTENING) == first:
+                await first_of(self._ended, seconds=_POLL_SECONDS)
+                if self._ended.is_set():
+                    return
+        self._change(ATTACHED)
+
+    def _change(self, state: str) -> None:
+        self._state = state
+        self._changed.set()
