@@ -81,6 +81,10 @@ spec:
               message: must be at least 1Mi for each worker in a pod. Raise it, or lower workersPerPod.
               rule: size(self.workers) == 0 || !isQuantity(string(self.logging.spoolSize)) || quantity(string(self.logging.spoolSize)).asApproximateFloat()
                 >= double(self.workers.map(g, g.workersPerPod).max()) * 1048576.0
+            - fieldPath: .master
+              message: cannot be set with mpi, where mpirun leads the job. Remove master, and make the mpirun line
+                the command of the first group of workers.
+              rule: '!(has(self.master) && has(self.mpi) && self.mpi)'
             - fieldPath: .debug
               message: 'chooses nobody. Add workers: [0], or master: true.'
               rule: '!has(self.debug) || self.debug.master || (has(self.debug.workers) && size(self.debug.workers)
@@ -422,7 +426,7 @@ spec:
                         rule: self >= 1
                     workersPerPod:
                       description: Copies of the worker container in each pod. Each is a worker, with its own ID,
-                        log and resources.
+                        log and resources. With `mpi`, the slots of the pod's one worker container.
                       type: integer
                       default: 1
                       maximum: 64
@@ -677,13 +681,15 @@ spec:
                 maximum: 2147483647
                 minimum: 0
               restartScope:
-                description: 'Who runs again after a failure: that worker, or everyone. Unset means Worker.'
+                description: 'Who runs again after a failure: that worker, or everyone. Unset means Job with `mpi`,
+                  and else Worker.'
                 type: string
                 enum:
                 - Worker
                 - Job
               mpi:
-                description: Worker 0's command is mpirun, and the other pods only host ranks.
+                description: Worker 0's command is mpirun, and the other pods only host ranks. Worker N is rank
+                  N, and the job ends when mpirun does.
                 type: boolean
                 default: false
               suspend:

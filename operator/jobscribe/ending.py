@@ -33,6 +33,8 @@ class Ending:
     stdout: int = 0
     stderr: int = 0
     working_dir: str = ""
+    # With mpi, what only the tap knew: that mpirun stopped this rank, or that the pod cannot host ranks.
+    mpi_reason: str = ""
 
     @property
     def is_plausible(self) -> bool:

@@ -36,6 +36,9 @@ MAX_WORKERS_PER_POD = 64
 # One archive pod takes 4096 connections.
 MAX_WORKERS = 4000
 _INT32 = 2**31 - 1
+_RANKS_COME_LATER = (
+    "cannot use $(JOBSCRIBE_WORKER_ID) with mpi, where ranks start after the volume is mounted"
+)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -64,7 +67,8 @@ class WorkerGroup(Section):
     ]
     """The number of pods, from 1."""
     workers_per_pod: int = Field(1, ge=1, le=MAX_WORKERS_PER_POD)
-    """Copies of the worker container in each pod. Each is a worker, with its own ID, log and resources."""
+    """Copies of the worker container in each pod. Each is a worker, with its own ID, log and resources.
+    With `mpi`, the slots of the pod's one worker container."""
     template: Template
     """The group's pod template."""
 
@@ -136,9 +140,11 @@ class Spec(Section):
     """Failures allowed for each worker, or for the whole job under `restartScope: Job`. One more fails
     the job."""
     restart_scope: Literal["Worker", "Job"] = Field("Worker", json_schema_extra=_no_crd_default)
-    """Who runs again after a failure: that worker, or everyone. Unset means Worker."""
+    """Who runs again after a failure: that worker, or everyone. Unset means Job with `mpi`, and else
+    Worker."""
     mpi: bool = False
-    """Worker 0's command is mpirun, and the other pods only host ranks."""
+    """Worker 0's command is mpirun, and the other pods only host ranks. Worker N is rank N, and the job ends
+    when mpirun does."""
     suspend: bool = False
     """While true, the job has no pods. The run and its successes are kept. The only field that can change."""
     active_deadline_seconds: Annotated[int, Field(ge=1, le=_INT32)] | None = None
@@ -157,6 +163,10 @@ class Spec(Section):
     def start_timeout_seconds(self) -> float | None:
         return None if self.start_timeout is None else parse_duration(self.start_timeout)
 
+    @property
+    def restarts_together(self) -> bool:
+        return self.restart_scope == "Job" if "restart_scope" in self.model_fields_set else self.mpi
+
     def templates(self) -> Iterator[tuple[FieldPath, dict[str, Any]]]:
         """Each pod template, with its path below the spec."""
         if self.master:
@@ -170,9 +180,11 @@ class Spec(Section):
             refuse_mounts_by_worker_id(self.master.template, ("master", "template"))
         for index, group in enumerate(self.workers):
             below = ("workers", index, "template")
-            if group.workers_per_pod > 1:
+            if group.workers_per_pod > 1 and not self.mpi:
                 refuse_host_ports(group.template, below)
-            if group.workers_per_pod > 1 or index > 0:
+            if self.mpi:
+                refuse_mounts_by_worker_id(group.template, below, cause=_RANKS_COME_LATER)
+            elif group.workers_per_pod > 1 or index > 0:
                 refuse_mounts_by_worker_id(group.template, below)
         return self
 
@@ -185,6 +197,14 @@ _SPOOL_FOR_EACH_WORKER = Rule(
     cause="must be at least 1Mi for each worker in a pod",
     fix="Raise it, or lower workersPerPod.",
     below=("logging", "spoolSize"),
+)
+
+_MPIRUN_LEADS = Rule(
+    cel="!(has(self.master) && has(self.mpi) && self.mpi)",
+    holds=lambda spec: not (spec.master and spec.mpi),
+    cause="cannot be set with mpi, where mpirun leads the job",
+    fix="Remove master, and make the mpirun line the command of the first group of workers.",
+    below=("master",),
 )
 
 
@@ -201,7 +221,9 @@ class Job(Section):
     api_version: Literal["jobscribe.dev/v1alpha1"]
     kind: Literal["DistributedJob"]
     metadata: Metadata
-    spec: Annotated[Spec, _SPOOL_FOR_EACH_WORKER, DEBUGS_SOMEONE, DEBUGS_ITS_MASTER, DEBUGS_ITS_WORKERS]
+    spec: Annotated[
+        Spec, _SPOOL_FOR_EACH_WORKER, _MPIRUN_LEADS, DEBUGS_SOMEONE, DEBUGS_ITS_MASTER, DEBUGS_ITS_WORKERS
+    ]
     """What to run. Only `suspend` can change once the job exists."""
     # Never read here, so that a status from a newer operator cannot make a job invalid.
     status: SkipJsonSchema[Any] = Field(None, exclude=True, repr=False)
@@ -223,10 +245,11 @@ class Job(Section):
             for index, group in enumerate(spec.workers)
         ]
         return Plan(
-            master=spec.master is not None,
+            master=spec.master is not None or spec.mpi,
+            mpi=spec.mpi,
             groups=groups,
             backoff_limit=spec.backoff_limit,
-            restart_together=spec.restart_scope == "Job",
+            restart_together=spec.restarts_together,
             max_file_size=spec.logging.max_file_bytes,
             max_files=spec.logging.max_files,
             levels=reading_levels(properties, spec.logging.levels),

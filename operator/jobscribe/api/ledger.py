@@ -4,16 +4,27 @@ It does no I/O and reads no clock. The archive stores `info` and `take_changes()
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 from jobscribe.api import outcome, verdict
+from jobscribe.api.job import MAX_WORKERS
+from jobscribe.api.members import workers_in_pod
 from jobscribe.api.steering import Counts, Kill, RunView, Steering
 from jobscribe.ending import Ending, How
-from jobscribe.record.layout import worker_title
-from jobscribe.record.model import NODE_LOST, Attempt, Outcome, Round, RunInfo, Verdict, from_ns
+from jobscribe.record.layout import MASTER, worker_title
+from jobscribe.record.model import (
+    NODE_LOST,
+    STOPPED_BY_MPIRUN,
+    Attempt,
+    Outcome,
+    Round,
+    RunInfo,
+    Verdict,
+    from_ns,
+)
 from jobscribe.record.wording import first_few, sentence, shortfall_sentences
 from jobscribe.record.writer import Position
 from jobscribe.wire.handshake import Request
@@ -46,6 +57,7 @@ class Ledger:
         self._disruptions: dict[str, str] = {}
         self._gone_pods: set[str] = set()
         for attempt in attempts:
+            self._admit_rank(attempt.worker)
             self._history[attempt.worker].append(attempt)
         # A crash may have come between storing an outcome and storing the verdict that follows from it.
         for attempts_of_worker in self._history.values():
@@ -65,10 +77,19 @@ class Ledger:
         return [attempt for attempt in self._history[worker] if attempt.pod_uid == pod_uid]
 
     def next_number(self, worker: int) -> int:
-        if self.info.plan.restart_together:
-            return self.info.round.number
-        attempts = self._history[worker]
-        return attempts[-1].attempt + 1 if attempts else 0
+        attempts, plan = self._history[worker], self.info.plan
+        own = attempts[-1].attempt + 1 if attempts else 0
+        if not plan.restart_together:
+            return own
+        # A script may call mpirun several times in one round.
+        return max(own, self.info.round.number) if plan.is_rank(worker) else self.info.round.number
+
+    def workers_in(self, pod: str, pod_uid: str) -> Sequence[int]:
+        planned = workers_in_pod(self.info.plan, pod)
+        if not self.info.plan.mpi or not planned:
+            return planned
+        placed = sorted({attempt.worker for attempt in self.attempts() if attempt.pod_uid == pod_uid})
+        return placed or ([MASTER, *planned] if planned[0] == 0 else planned)
 
     def counts(self) -> Counts:
         info, total = self.info, self.info.plan.worker_count
@@ -85,6 +106,8 @@ class Ledger:
         return list(changes.values())
 
     def request(self, request: Request, now: datetime) -> Attempt | Wait | Refusal:
+        if request.may_start and not self.info.verdict:
+            self._admit_rank(request.worker)
         if request.worker not in self._history:
             return Refusal(f"The job has no {worker_title(request.worker)}.")
         attempts = self._history[request.worker]
@@ -101,9 +124,9 @@ class Ledger:
             if attempts[-1].pod_uid != request.pod_uid:
                 return Wait("the worker's attempt in its earlier pod to end")
             self._abandon(attempts[-1], outcome.POD_RESTARTED, now)
-        if len(attempts) >= MAX_ATTEMPTS and not self._objection(attempts):
+        if len(attempts) >= MAX_ATTEMPTS and not self._objection(request.worker):
             self._decide(verdict.too_many_attempts(request.worker, MAX_ATTEMPTS, now))
-        return self._objection(attempts) or self._start(request, now)
+        return self._objection(request.worker) or self._start(request, now)
 
     def seal(self, worker: int, number: int, ending: Ending, position: Position, now: datetime) -> None:
         attempt = self.attempt(worker, number)
@@ -111,7 +134,7 @@ class Ledger:
             return
         # Another attempt may already run in an abandoned one's place, so its outcome stands.
         if attempt.outcome is None:
-            result, reason = outcome.judge(ending, self.info)
+            result, reason = outcome.judge(ending, self.info, worker)
             attempt = attempt.model_copy(update={"outcome": result, "reason": reason})
         self._update(
             attempt,
@@ -185,7 +208,9 @@ class Ledger:
                 self._explain_disruption(attempt)
         self._forget_old_disruptions()
         for kill in steering.kills:
-            self._explain_kill(kill)
+            # With mpi, one container holds all of a pod's workers.
+            for worker in self._history if self.info.plan.mpi else [kill.worker]:
+                self._explain_kill(kill, worker)
         current = self.info.round
         if steering.stop_round == current.number and not current.stopping and self._round_broken():
             self._change(
@@ -197,26 +222,33 @@ class Ledger:
 
     def view(self) -> RunView:
         info = self.info
-        failures = len(verdict.failures_of(list(self.attempts())))
+        failures = len(verdict.counted_failures(list(self.attempts()), info))
         return RunView(
             info=info,
             counts=self.counts(),
             failures=info.round.earlier_failures if info.plan.restart_together else failures,
             anyone_started=any(self._history.values()),
-            unstarted=[
-                worker for worker, attempts in self._history.items() if not self._has_started(attempts)
-            ],
+            unstarted=[worker for worker in info.plan.needed if not self._has_started(self._history[worker])],
             awaited_pods={attempt.pod_uid: attempt.pod for attempt in self.awaited()},
             awaited_attempts={attempt.pod_uid: attempt.attempt for attempt in self.awaited()},
             round_broken=self._round_broken(),
             shortfall=first_few(shortfall_sentences(self.attempts())),
         )
 
-    def _objection(self, attempts: list[Attempt]) -> Wait | Refusal | None:
-        info = self.info
+    def _admit_rank(self, worker: int) -> None:
+        """With --oversubscribe, mpirun starts more ranks than there are slots."""
+        plan = self.info.plan
+        if plan.mpi and plan.worker_count <= worker < MAX_WORKERS:
+            added = range(plan.worker_count, worker + 1)
+            self._history |= {rank: [] for rank in added}
+            self._change(plan=plan.model_copy(update={"extra_ranks": plan.extra_ranks + len(added)}))
+
+    def _objection(self, worker: int) -> Wait | Refusal | None:
+        info, attempts = self.info, self._history[worker]
         last = attempts[-1] if attempts else None
         story = f"{sentence(f'{worker_title(last.worker)} {last.ending}')} " if last else ""
-        if verdict.has_succeeded(attempts, info) and not self._round_broken():
+        done = verdict.has_succeeded(attempts, info) and not info.plan.is_rank(worker)
+        if done and not self._round_broken():
             return Refusal(f"{story}It has succeeded, and will not run again.")
         if info.verdict:
             return Refusal(f"{story}The job has ended: {info.verdict.result} ({info.verdict.reason}).")
@@ -247,7 +279,8 @@ class Ledger:
 
     def _explain_disruption(self, attempt: Attempt) -> None:
         reason = self._disruptions.get(attempt.pod_uid)
-        if reason and attempt.reason in (outcome.POD_DELETED, outcome.POD_LOST, outcome.ROUND_ENDED):
+        vague = (outcome.POD_DELETED, outcome.POD_LOST, outcome.ROUND_ENDED, STOPPED_BY_MPIRUN)
+        if reason and attempt.reason in vague:
             self._update(attempt, reason=reason)
 
     def _forget_old_disruptions(self) -> None:
@@ -256,10 +289,10 @@ class Ledger:
             for uid in [uid for uid in self._disruptions if uid not in awaited][:-MOST_DISRUPTIONS]:
                 del self._disruptions[uid]
 
-    def _explain_kill(self, kill: Kill) -> None:
+    def _explain_kill(self, kill: Kill, worker: int) -> None:
         near = [
             (abs(attempt.ended - kill.finished), attempt)
-            for attempt in verdict.failures_of(self._history.get(kill.worker, []))
+            for attempt in verdict.failures_of(self._history.get(worker, []))
             if attempt.pod_uid == kill.pod_uid and attempt.ended
         ]
         if near:
@@ -282,23 +315,24 @@ class Ledger:
         if not self.info.plan.restart_together:
             return []
         latest = (attempts[-1] for attempts in self._history.values() if attempts)
-        return [attempt for attempt in latest if attempt.attempt == self.info.round.number]
+        return [attempt for attempt in latest if attempt.attempt >= self.info.round.number]
 
     def _round_broken(self) -> bool:
-        return any(attempt.outcome in (Outcome.FAILED, Outcome.INTERRUPTED) for attempt in self._round())
+        return any(verdict.breaks_round(attempt, self.info) for attempt in self._round())
 
     def _end_round(self, now: datetime) -> None:
         current, attempts = self.info.round, self._round()
-        failures = verdict.failures_of(attempts)
+        failures = verdict.counted_failures(attempts, self.info)
         interrupted = current.interrupted or any(
             attempt.outcome is Outcome.INTERRUPTED
-            and attempt.reason not in (outcome.ROUND_ENDED, "NeverStarted")
+            and attempt.reason not in (outcome.ROUND_ENDED, STOPPED_BY_MPIRUN, "NeverStarted")
             for attempt in attempts
         )
         failed = bool(failures) and not interrupted
         if failed:
             self._decide(verdict.round_failure(failures, self.info, now))
-        number = current.number + (0 if self.info.verdict else 1)
+        following = max([current.number, *(attempt.attempt for attempt in attempts)]) + 1
+        number = current.number if self.info.verdict else following
         self._change(round=Round(number=number, earlier_failures=current.earlier_failures + failed))
 
     def _may_still_ship(self, now: datetime) -> bool:

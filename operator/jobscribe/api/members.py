@@ -19,9 +19,9 @@ class Program(NamedTuple):
 
 
 def workers_in_pod(plan: Plan, pod: str) -> range:
-    """Nobody, if the plan has no such pod."""
+    """Nobody, if the plan has no such pod. With mpi, the ranks that mpirun puts there by default."""
     group, ordinal = ["", "", *pod.split("-")][-2:]
-    if group == names.MASTER_GROUP and plan.master:
+    if group == names.MASTER_GROUP and plan.master and not plan.mpi:
         return plan.workers_of(MASTER)
     if not (group.isdecimal() and ordinal.isdecimal() and int(group) < len(plan.groups)):
         return range(0)
@@ -30,10 +30,12 @@ def workers_in_pod(plan: Plan, pod: str) -> range:
 
 
 def pod_of_worker(job: str, plan: Plan, worker: int) -> str:
+    if plan.mpi and worker == MASTER:
+        worker = 0
     if (group := plan.group_of(worker)) == MASTER:
         return f"{names.stateful_set_name(job, names.MASTER_GROUP)}-0"
     ordinal = plan.workers_of(group).index(worker) // plan.groups[group].workers_per_pod
-    return f"{names.stateful_set_name(job, group)}-{ordinal}"
+    return f"{names.stateful_set_name(job, group)}-{ordinal % plan.groups[group].replicas}"
 
 
 def programs(manifest: Manifest) -> dict[int, Program]:
@@ -50,6 +52,9 @@ def programs(manifest: Manifest) -> dict[int, Program]:
                 _shortened([*container["command"], *(container.get("args") or [])]),
                 container.get("workingDir") or "",
             )
+    if spec.get("mpi"):
+        # Only mpirun knows what the ranks run.
+        return {group: each._replace(command=()) for group, each in found.items()} | {MASTER: found[0]}
     return found
 
 

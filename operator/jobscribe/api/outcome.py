@@ -1,7 +1,7 @@
 """From how a program ended to what that means for its worker."""
 
 from jobscribe.ending import Ending, How
-from jobscribe.record.model import Outcome, RunInfo
+from jobscribe.record.model import STOPPED_BY_MPIRUN, UNFIT_POD, Outcome, RunInfo
 
 POD_DELETED = "PodDeleted"
 POD_LOST = "PodLost"
@@ -10,11 +10,13 @@ ROUND_ENDED = "RoundEnded"
 _NOT_FOUND = 127
 
 
-def judge(ending: Ending, info: RunInfo) -> tuple[Outcome, str]:
+def judge(ending: Ending, info: RunInfo, worker: int) -> tuple[Outcome, str]:
     if ending.how is How.NEVER_RAN:
         return Outcome.INTERRUPTED, "NeverStarted"
     if ending.how is How.UNWITNESSED:
         return Outcome.INTERRUPTED, POD_RESTARTED
+    if info.plan.mpi and (judged := _judge_under_mpi(ending, info, worker)):
+        return judged
     if ending.pod_leaving:
         return Outcome.INTERRUPTED, why_pod_went(info, otherwise=POD_DELETED)
     if ending.how is How.NOT_STARTED:
@@ -28,6 +30,20 @@ def judge(ending: Ending, info: RunInfo) -> tuple[Outcome, str]:
         # Pods do not all hear of a suspension at once, and the late ones crash on losing their peers.
         return Outcome.INTERRUPTED, "Suspended"
     return Outcome.FAILED, ""
+
+
+def _judge_under_mpi(ending: Ending, info: RunInfo, worker: int) -> tuple[Outcome, str] | None:
+    if ending.mpi_reason in UNFIT_POD:
+        return Outcome.FAILED, ending.mpi_reason
+    if not info.plan.is_rank(worker):
+        return None
+    pod_went = why_pod_went(info, otherwise="")
+    if ending.mpi_reason == STOPPED_BY_MPIRUN:
+        return Outcome.INTERRUPTED, STOPPED_BY_MPIRUN if pod_went in ("", ROUND_ENDED) else pod_went
+    if ending.how is How.KILLED and pod_went == ROUND_ENDED:
+        # An orderly stop leaves an exit record. This is a kill, as for memory, that ended the round.
+        return Outcome.FAILED, ""
+    return None
 
 
 def why_pod_went(info: RunInfo, *, otherwise: str) -> str:

@@ -47,6 +47,11 @@ class PodSet:
         return worker_container(self.template)
 
     @property
+    def containers_per_pod(self) -> int:
+        """Copies of the worker container. With mpi, one holds all of the pod's ranks."""
+        return 1 if self.job.spec.mpi else self.workers_per_pod
+
+    @property
     def grace_seconds(self) -> int:
         grace = self.template["spec"].get("terminationGracePeriodSeconds")
         return grace if isinstance(grace, int) and grace >= 0 else _DEFAULT_GRACE_SECONDS
@@ -91,6 +96,7 @@ class PodSet:
             spool_size=logging.spool_bytes // self.workers_per_pod,
             max_file_size=logging.max_file_bytes,
             flush_seconds=logging.flush_timeout_seconds,
+            mpi=self.job.spec.mpi,
         )
 
 

@@ -266,13 +266,18 @@ def refuse_host_ports(template: dict[str, Any], below: FieldPath) -> None:
             )
 
 
-def refuse_mounts_by_worker_id(template: dict[str, Any], below: FieldPath) -> None:
+_ONLY_FIRST_GROUP = "can use $(JOBSCRIBE_WORKER_ID) only in the first group of workers, with workersPerPod 1"
+
+
+def refuse_mounts_by_worker_id(
+    template: dict[str, Any], below: FieldPath, *, cause: str = _ONLY_FIRST_GROUP
+) -> None:
     """For pods whose ordinal is not their worker's ID: there the kubelet cannot know it."""
     for path, container in PodTemplate.model_validate(template).spec.each_container():
         for number, mount in enumerate(container.volume_mounts):
             if mount.expands("JOBSCRIBE_WORKER_ID"):
                 raise Refusal(
-                    "can use $(JOBSCRIBE_WORKER_ID) only in the first group of workers, with workersPerPod 1",
+                    cause,
                     "Mount the parent folder, and use the variable in args or env.",
                     below=(*below, *path, "volumeMounts", number, "subPathExpr"),
                 )

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from jobscribe.api.ledger import Ledger
-from jobscribe.api.members import Program, programs, workers_in_pod
+from jobscribe.api.members import Program, programs
 from jobscribe.diagnosis.failures import why_backoff
 from jobscribe.record.journal import OPERATOR_AWAY, Entry, JournalWriter, Kind, fault
 from jobscribe.record.layout import RunPaths
@@ -183,7 +183,7 @@ class Chronicle:
         # Events are matched to a job by name, so this may be about a pod of an earlier run.
         if entry.kind in (Kind.EVENT, Kind.PULLED) and entry.pod_uid not in self._pods:
             return
-        workers = workers_in_pod(self._ledger.info.plan, entry.pod)
+        workers = self._ledger.workers_in(entry.pod, entry.pod_uid)
         if entry.kind not in _FOR_EACH_WORKER:
             yield entry.model_copy(update=self._whose(workers[0], entry, last=True) if workers else {})
             return

@@ -40,14 +40,14 @@ def command(*, job: str, which: str | None, where: Where, silent_after: float, o
     from jobscribe.cli.why_text import show
     from jobscribe.diagnosis.explanation import explain
 
-    explanation = explain(replace(_gather(where, job, which), silent_after_seconds=silent_after))
+    explanation = explain(replace(gather(where, job, which), silent_after_seconds=silent_after))
     if output == "json":
         report.as_json(explanation.model_dump(mode="json"))
     else:
         show(explanation, where)
 
 
-def _gather(where: Where, name: str, which: str | None) -> "Facts":
+def gather(where: Where, name: str, which: str | None) -> "Facts":
     from jobscribe.cli.sources.finding import find_run
     from jobscribe.diagnosis.explanation import Facts
     from jobscribe.errors import UserError

@@ -40,7 +40,7 @@ def overdue(submission: Submission, view: RunView | None, now: datetime) -> Verd
         unstarted = view.unstarted
     else:
         # With the archive away, only a job that never ran is known not to have started.
-        unstarted = [] if submission.status.get("phase") == "Running" else list(submission.info.plan.members)
+        unstarted = [] if submission.status.get("phase") == "Running" else list(submission.info.plan.needed)
     if not unstarted:
         return None
     held = condition(submission.body, "Held")

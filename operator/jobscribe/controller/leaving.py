@@ -39,7 +39,8 @@ def outstays_own_grace(pod: Object, view: RunView, now: datetime) -> bool:
     metadata, spec = pod["metadata"], pod["spec"]
     plan = view.info.plan
     own = spec["terminationGracePeriodSeconds"] - added_grace_seconds(plan.flush_seconds)
-    ours = len(workers_in_pod(plan, metadata["name"])) + 1
+    # With mpi: one worker container, and the init container that prepares it.
+    ours = (2 if plan.mpi else len(workers_in_pod(plan, metadata["name"]))) + 1
     return (
         len(spec["containers"]) + len(spec["initContainers"]) > ours
         and metadata["uid"] not in view.awaited_pods

@@ -52,7 +52,8 @@ def after_observing(
     taken_away = any(
         "deletionTimestamp" in pod["metadata"] or disruption(pod)
         for pod in seen.pods
-        if pod["metadata"]["uid"] in view.awaited_pods
+        # mpirun fails for the loss of any pod, even one with no rank.
+        if pod["metadata"]["uid"] in view.awaited_pods or view.info.plan.mpi
     )
     return steering.model_copy(
         update={
@@ -78,7 +79,7 @@ def _kills(submission: Submission, pods: list[Object]) -> Iterator[Kill]:
                 if ended.get("reason") != "OOMKilled" or not ended.get("finishedAt") or not pod_set:
                     continue
                 ordinal = int(pod["metadata"]["name"].rpartition("-")[2])
-                for slot in range(pod_set.workers_per_pod):
+                for slot in range(pod_set.containers_per_pod):
                     if worker_container_name(pod_set, slot) == status["name"]:
                         yield Kill(
                             pod_uid=pod["metadata"]["uid"],

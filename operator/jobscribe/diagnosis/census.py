@@ -108,7 +108,7 @@ def _groups(dossier: Dossier, nodes: Mapping[str, str]) -> list[GroupRow]:
     history: defaultdict[int, list[Attempt]] = defaultdict(list)
     for attempt in dossier.attempts:
         history[attempt.worker].append(attempt)
-    titles = ({MASTER: "master"} if plan.master else {}) | dict(
+    titles = ({MASTER: "mpirun" if plan.mpi else "master"} if plan.master else {}) | dict(
         enumerate(group.name for group in plan.groups)
     )
     return [
@@ -132,7 +132,8 @@ def _worker(dossier: Dossier, worker: int, attempts: list[Attempt], nodes: Mappi
         worker=worker,
         state=state,
         attempts=len(attempts),
-        pod=pod,
+        # With mpi, a rank is wherever mpirun has put it.
+        pod=last.pod if last and info.plan.mpi else pod,
         node=last.node if last and state != "waiting" else nodes.get(pod, ""),
         run_seconds=seconds,
         last_output=printed,

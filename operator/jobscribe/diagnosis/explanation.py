@@ -238,7 +238,7 @@ def _overdue(facts: Facts, dossier: Dossier) -> Finding | None:
     latest = {attempt.worker: attempt for attempt in dossier.attempts}
     waiting = [
         worker
-        for worker in dossier.info.plan.members
+        for worker in dossier.info.plan.needed
         if not (last := latest.get(worker))
         or (last.outcome is Outcome.INTERRUPTED and dossier.read - failures.end_of(last) >= _COMEBACK)
     ]
@@ -258,7 +258,7 @@ def _no_rule_fits(facts: Facts) -> Finding:
             return Finding("", "The job was submitted just now, and the operator has yet to see it.")
         return Finding(UNKNOWN, "No rule finds a fault, but the run cannot be read.", evidence=_raw(facts))
     latest = {attempt.worker: attempt.outcome for attempt in dossier.attempts}
-    members = dossier.info.plan.members
+    members = dossier.info.plan.needed
     if waiting := [worker for worker in members if latest.get(worker, Outcome.FAILED) not in _FINE]:
         return _unexplained_wait(facts, waiting)
     running = sum(outcome is None for worker, outcome in latest.items() if worker != MASTER)

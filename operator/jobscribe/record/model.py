@@ -16,6 +16,9 @@ Time = Annotated[
 
 
 NODE_LOST = "NodeLost"
+# Reasons under mpi. The tap gives the same words in tap/mpi.h.
+STOPPED_BY_MPIRUN = "StoppedByMpirun"
+NO_MPIRUN, NO_SSH, SSHD_FAILED = UNFIT_POD = "NoMpirun", "NoSsh", "SshdFailed"
 
 
 def now() -> datetime:
@@ -161,10 +164,22 @@ class Plan(Record):
     debug_wait: bool = False
     # 0 for a run that has no samples.
     sample_seconds: float = 0
+    # The master is mpirun, in worker 0's pod. Worker N is rank N, in whichever pod mpirun puts it.
+    mpi: bool = False
+    # Ranks that mpirun has started beyond the slots. They count with the last group.
+    extra_ranks: int = 0
 
     @property
     def worker_count(self) -> int:
-        return sum(group.replicas * group.workers_per_pod for group in self.groups)
+        return sum(group.replicas * group.workers_per_pod for group in self.groups) + self.extra_ranks
+
+    @property
+    def needed(self) -> range:
+        """The members that must start. mpirun does once all pods are up, and may then leave slots unused."""
+        return range(MASTER, 0) if self.mpi else self.members
+
+    def is_rank(self, worker: int) -> bool:
+        return self.mpi and worker != MASTER
 
     @property
     def members(self) -> range:
@@ -176,7 +191,7 @@ class Plan(Record):
         if group == MASTER:
             return range(MASTER, 0)
         sizes = [each.replicas * each.workers_per_pod for each in self.groups[: group + 1]]
-        return range(sum(sizes[:-1]), sum(sizes))
+        return range(sum(sizes[:-1]), self.worker_count if group == len(self.groups) - 1 else sum(sizes))
 
     def group_of(self, worker: int) -> int:
         return next(group for group in range(MASTER, len(self.groups)) if worker in self.workers_of(group))

@@ -86,7 +86,7 @@ class Shipper:
         opened = []
         for name in sorted(set(self._spool.names()) - self._active.keys() - self._unusable):
             match = START_NAME.fullmatch(name)
-            if not match or (slot := int(match[1])) >= self._config.workers_per_pod:
+            if not match or not self._config.has_slot(slot := int(match[1])):
                 continue
             try:
                 start = Start(self._spool.path / name)

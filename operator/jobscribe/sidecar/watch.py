@@ -64,7 +64,7 @@ class Watch:
         self.tap_died.set()
         ending = self.start.saved_ending()
         if not ending:
-            ending = self.start.read_exit()
+            ending = replace(self.start.read_exit(), mpi_reason=self.start.mpi_reason())
             if ending.how in (How.KILLED, How.UNWITNESSED) and not await self._empty_pipes():
                 ending = replace(ending, how=How.UNWITNESSED)
             self.start.save_ending(ending)
@@ -100,6 +100,9 @@ class Watch:
         return True
 
     async def _cut_short(self, ending: Ending) -> bool:
+        if ending.mpi_reason:
+            # The tap knew why, so there is nothing to wait for.
+            return False
         signalled = ending.stop_requested or ending.how is How.KILLED
         hook_slack = HOOK_RACE_SECONDS if self._stop_hook else 0
         slack = SETTLE_SECONDS if signalled else hook_slack

@@ -32,6 +32,10 @@ class TapConfig:
     sample_seconds: float = 0
     # A local run's process. If it dies, the program is stopped.
     parent: int | None = None
+    # With mpi: the folder for Open MPI's files; and on a cluster, the job's keys and this pod's host name.
+    mpi: str = ""
+    mpi_keys: str = ""
+    mpi_host: str = ""
 
     def arguments(self) -> list[str]:
         return [
@@ -43,6 +47,8 @@ class TapConfig:
             *(["--console"] if self.console else []),
             *([f"--sample-ms={round(self.sample_seconds * 1000)}"] if self.sample_seconds else []),
             *([f"--parent={self.parent}"] if self.parent else []),
+            *([f"--mpi={self.mpi}"] if self.mpi else []),
+            *([f"--mpi-keys={self.mpi_keys}", f"--mpi-host={self.mpi_host}"] if self.mpi_keys else []),
             "--",
         ]
 
@@ -69,9 +75,14 @@ class SidecarConfig:
     metrics_port: int | None = None
     # Added to each program's JAVA_TOOL_OPTIONS.
     java_options: str = ""
+    # Slot 0 is mpirun's, and slot N + 1 is rank N's, in any pod.
+    mpi: bool = False
+
+    def has_slot(self, slot: int) -> bool:
+        return self.mpi or slot < self.workers_per_pod
 
     def worker(self, ordinal: int, slot: int) -> int:
-        return self.first_worker + ordinal * self.workers_per_pod + slot
+        return slot - 1 if self.mpi else self.first_worker + ordinal * self.workers_per_pod + slot
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -30,6 +30,7 @@ from jobscribe.spool.series import Series
 START_NAME = re.compile(r"([0-9]{1,4})\.[0-9a-f]{16}")
 # What reading a record can raise, if it is blank, torn, or the program's own work.
 _FORGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+_LONGEST_REASON = 32
 
 
 class Start:
@@ -106,6 +107,11 @@ class Start:
             # The tap passes every other signal on.
             return Ending(How.KILLED, time.time_ns(), signal=signal.SIGKILL)
         return Ending(How.UNWITNESSED, time.time_ns())
+
+    def mpi_reason(self) -> str:
+        """Kept apart from the exit record, since mpirun kills a tap that takes its time."""
+        word = self._folder.read("mpi-reason")
+        return word.decode() if word.isalpha() and len(word) <= _LONGEST_REASON else ""
 
     def saved_ending(self) -> Ending | None:
         with contextlib.suppress(*_FORGED):

@@ -94,6 +94,13 @@ def _read(
             # The run has got its logger.properties, which comes before any worker starts.
             yield from _read(watch, query, first_marks, files)
             return
+        # An oversubscribed mpirun adds workers.
+        for worker in _chosen_workers(state.info, query)[len(readers) :]:
+            mark = Mark(position=BEGINNING, floor=BEGINNING)
+            yield Started(worker=worker, mark=mark)
+            readers.append(
+                WorkerReader(WorkerLog(watch.paths, worker, files, batch=8), mark, query, new_sieve, news)
+            )
         changed = news.refresh()
     for reader in sorted(readers, key=lambda reader: reader.time_ns):
         yield from reader.finish()
