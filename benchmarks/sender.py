@@ -1,7 +1,8 @@
 """A worker's tap and sidecar as the archive sees them, light enough for a thousand to share a process.
 
 It speaks through the product's wire module. Like a sidecar it never waits for an acknowledgement, and
-leaves `linger` between frames. Like a tap it starts a block, and so an index entry, ten times a second.
+leaves `linger` between frames. Like a tap it starts a block, and so an index entry, ten times a second,
+and has a sample for every five.
 """
 
 import asyncio
@@ -12,12 +13,27 @@ from dataclasses import asdict
 from benchmarks.archive import LOOPBACK, Archive
 from jobscribe.blocks import Block, Piece, Stream
 from jobscribe.ending import Ending, How
+from jobscribe.sidecar.samples import SampleSender
+from jobscribe.spool.samples import Reading
 from jobscribe.wire import data
 from jobscribe.wire.channel import Channel, Kind, Message
 from jobscribe.wire.handshake import Request, introduce, run_scope
 
 RATE = 100
 _LINES_IN_A_BLOCK = RATE // 10
+_SAMPLE_NS = 5 * 10**9
+
+
+class _Ring:
+    """Stands in for the tap's."""
+
+    def __init__(self) -> None:
+        self._next_ns = time.time_ns()
+
+    def take(self) -> list[Reading]:
+        times = range(self._next_ns, time.time_ns(), _SAMPLE_NS)
+        self._next_ns += len(times) * _SAMPLE_NS
+        return [(time_ns, 10**6, 1 << 30, 1 << 20) for time_ns in times]
 
 
 class Sender:
@@ -76,6 +92,7 @@ class Sender:
     async def _send(self, channel: Channel) -> None:
         began_ns = time.time_ns() - int((time.monotonic() - self._began) * 1e9)
         sent, offset = self._safe_lines, self._safe_bytes
+        samples = SampleSender(_Ring(), channel)
         while sent < len(self.lines):
             printed = min(len(self.lines), int((time.monotonic() - self._began) * RATE) + 1)
             pieces: list[Piece] = []
@@ -89,5 +106,6 @@ class Sender:
                 sent, offset = end, offset + len(text)
             for batch in data.batches(pieces):
                 await channel.send_frame(Kind.DATA, data.encode(batch, urgent=False))
+            await samples.send(linger=self._linger, last=sent == len(self.lines))
             await asyncio.sleep(max(self._linger, 1 / RATE))
         await channel.send(Kind.END, **asdict(Ending(How.EXITED, time.time_ns(), exit_code=0, stdout=offset)))

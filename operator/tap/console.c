@@ -11,6 +11,8 @@
 #include "tap.h"
 
 enum { MAX_LAG = 8 << 20, KEPT_TAIL = 64 << 10, FINISH_SECONDS = 2, STACK_SIZE = 256 << 10 };
+enum { REST_STEPS = 10 };
+#define REST_STEP (25 * MILLISECOND)
 
 static struct console {
     pthread_mutex_t lock;
@@ -60,15 +62,29 @@ static bool show(struct console *console, const char *data, size_t size) {
     return write_all(output, data, size);
 }
 
+// In a flood the runtime and the kubelet would take whole cores from the program, to show a few lines more.
+static void rest(struct console *console) {
+    bool finishing = false;
+    for (int step = 0; step < REST_STEPS && !finishing; step++) {
+        nanosleep(&(struct timespec){.tv_nsec = REST_STEP}, NULL);
+        pthread_mutex_lock(&console->lock);
+        finishing = console->finishing;
+        pthread_mutex_unlock(&console->lock);
+    }
+}
+
 static bool copy_some(struct console *console, uint64_t newest_segment, uint64_t length) {
-    if (length - console->position > MAX_LAG) skip_ahead(console, newest_segment, length);
+    bool flooded = length - console->position > MAX_LAG;
+    if (flooded) skip_ahead(console, newest_segment, length);
     uint64_t behind = length - console->position;
     size_t most = behind < sizeof console->buffer ? behind : sizeof console->buffer;
     if (most == 0) return true;
     ssize_t got = pread(console->fd, console->buffer, most, (off_t)(console->position - console->segment));
     if (got > 0) {
         console->position += (uint64_t)got;
-        return show(console, console->buffer, (size_t)got);
+        if (!show(console, console->buffer, (size_t)got)) return false;
+        if (flooded) rest(console);
+        return true;
     }
     if (console->segment == console->position || !open_segment(console, console->position)) {
         skip_ahead(console, newest_segment, length);
