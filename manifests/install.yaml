@@ -140,7 +140,25 @@ spec:
                     description: Patterns for the program's own log files, which are kept as those under `$JOBSCRIBE_LOG_DIR`
                       are.
                     items:
+                      maxLength: 256
                       type: string
+                      x-kubernetes-validations:
+                      - message: must be an absolute path to files. Write it as in /opt/app/logs/*.log. For all
+                          that is in a folder, end it with /**.
+                        rule: self.matches('^(/[^/[:cntrl:]]+)+$')
+                      - message: cannot hold . or ... Write the path out.
+                        rule: '!self.matches(''/[.][.]?(/|$)'')'
+                      - message: can hold no braces, and no variable but $(JOBSCRIBE_WORKER_ID). Use *, ?, [0-9]
+                          or **, or give several patterns. $JOBSCRIBE_LOG_DIR needs none.
+                        rule: '!self.replace(''$(JOBSCRIBE_WORKER_ID)'', '''').matches(''[${}]'')'
+                      - message: can have ** only between slashes, or at its end. Write it as in /opt/app/logs/**/*.log.
+                        rule: '!self.matches(''[^/][*][*]|[*][*][^/]'')'
+                      - message: must be in a folder of its own, since an empty volume may be mounted over that
+                          folder. Have the program write to one such as /var/log/app, or to $JOBSCRIBE_LOG_DIR.
+                        rule: '!self.matches(''^/([^/]*$|[^/]*[*?$[])|^/(bin|sbin|etc|lib|lib64|usr|usr/bin|usr/sbin|usr/lib|usr/local|usr/local/bin|usr/local/lib)/([^/]*$|[^/]*[*?$[])|^/(proc|sys|dev|[.]jobscribe)/'')'
+                      - message: is too deep. Keep to 16 slashes.
+                        rule: size(self.split('/')) <= 17
+                    maxItems: 16
                     type: array
                   flushTimeout:
                     default: 5m
@@ -1072,6 +1090,12 @@ rules:
   - list
   - watch
   - delete
+- apiGroups:
+  - ''
+  resources:
+  - pods/log
+  verbs:
+  - get
 - apiGroups:
   - ''
   resources:

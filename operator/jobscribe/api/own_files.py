@@ -1,3 +1,112 @@
 """The patterns that name a program's own log files."""
 
-FilePatterns = list[str]
+import posixpath
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from jobscribe.api import names
+from jobscribe.api.schema import FieldPath, Refusal, Rule
+from jobscribe.api.template import worker_container
+from jobscribe.spool.places import WORKER_ID
+from jobscribe.wire.files import MAX_DEPTH
+
+MAX_PATTERNS = 16
+_VARIES = re.compile(r"[*?\[$]")
+# Neither CEL nor Python needs a backslash in these.
+_ABSOLUTE = "^(/[^/[:cntrl:]]+)+$"
+_DOTS = "/[.][.]?(/|$)"
+_IN_ROOT = "^/([^/]*$|[^/]*[*?$[])"
+_RESERVED = f"^/(proc|sys|dev|[.]{names.POD_MOUNT[2:]})/"
+_SYSTEM = "^/(bin|sbin|etc|lib|lib64|usr|usr/bin|usr/sbin|usr/lib|usr/local|usr/local/bin|usr/local/lib)"
+_IN_SYSTEM = _SYSTEM + _IN_ROOT[1:]
+_PARTIAL_ANY_DEPTH = "[^/][*][*]|[*][*][^/]"
+
+
+def _rule(expression: str, *, wanted: bool, cause: str, fix: str) -> Rule:
+    python = expression.replace("[:cntrl:]", r"\x00-\x1f\x7f").replace("$[]", r"$\[]")
+    regex = re.compile(python.removesuffix("$") + r"\Z" if wanted else python)
+    return Rule(
+        cel=f"{'' if wanted else '!'}self.matches('{expression}')",
+        holds=lambda pattern: bool(regex.search(pattern)) == wanted,
+        cause=cause,
+        fix=fix,
+    )
+
+
+FilePattern = Annotated[
+    str,
+    Field(max_length=256),
+    _rule(
+        _ABSOLUTE,
+        wanted=True,
+        cause="must be an absolute path to files",
+        fix="Write it as in /opt/app/logs/*.log. For all that is in a folder, end it with /**.",
+    ),
+    _rule(_DOTS, wanted=False, cause="cannot hold . or ..", fix="Write the path out."),
+    Rule(
+        cel=f"!self.replace('{WORKER_ID}', '').matches('[${{}}]')",
+        holds=lambda pattern: not re.search("[${}]", pattern.replace(WORKER_ID, "")),
+        cause=f"can hold no braces, and no variable but {WORKER_ID}",
+        fix="Use *, ?, [0-9] or **, or give several patterns. $JOBSCRIBE_LOG_DIR needs none.",
+    ),
+    _rule(
+        _PARTIAL_ANY_DEPTH,
+        wanted=False,
+        cause="can have ** only between slashes, or at its end",
+        fix="Write it as in /opt/app/logs/**/*.log.",
+    ),
+    _rule(
+        f"{_IN_ROOT}|{_IN_SYSTEM}|{_RESERVED}",
+        wanted=False,
+        cause="must be in a folder of its own, since an empty volume may be mounted over that folder",
+        fix="Have the program write to one such as /var/log/app, or to $JOBSCRIBE_LOG_DIR.",
+    ),
+    Rule(
+        cel=f"size(self.split('/')) <= {2 * MAX_DEPTH + 1}",
+        holds=lambda pattern: pattern.count("/") <= 2 * MAX_DEPTH,
+        cause="is too deep",
+        fix=f"Keep to {2 * MAX_DEPTH} slashes.",
+    ),
+]
+
+FilePatterns = Annotated[list[FilePattern], Field(max_length=MAX_PATTERNS)]
+
+
+def split_pattern(pattern: str) -> tuple[str, str]:
+    """The folder that all matches are in, and the pattern below it."""
+    varying = _VARIES.search(pattern)
+    cut = pattern.rindex("/", 0, varying.start() if varying else None)
+    return pattern[:cut], pattern[cut + 1 :]
+
+
+def path_below(folder: str, path: str) -> str | None:
+    """Empty for the folder itself, and None for a path that is not in it."""
+    folder, path = (posixpath.normpath("/" + each.lstrip("/")).rstrip("/") + "/" for each in (folder, path))
+    return path.removeprefix(folder).rstrip("/") if path.startswith(folder) else None
+
+
+def mount_holding(container: dict[str, Any], path: str) -> tuple[dict[str, Any], str] | None:
+    """The container's innermost mount that holds a path, and the path within it."""
+    mounts = container.get("volumeMounts") or []
+    holding = [(each, inner) for each in mounts if (inner := path_below(each["mountPath"], path)) is not None]
+    return min(holding, key=lambda found: len(found[1]), default=None)
+
+
+def refuse_hidden_program(template: dict[str, Any], patterns: Iterable[str], below: FieldPath) -> None:
+    """The volume that shares a pattern's folder would leave the worker nothing to run."""
+    container = worker_container(template)
+    program = container["command"][0]
+    path = posixpath.join(container.get("workingDir") or "", program) if "/" in program else ""
+    if not path.startswith("/") or mount_holding(container, path):
+        return
+    for number, pattern in enumerate(patterns):
+        folder = split_pattern(pattern)[0]
+        if path_below(folder, path) is not None:
+            raise Refusal(
+                f"would hide {program} behind an empty volume at {folder}",
+                f"Have the program write its logs to a folder of their own, such as {folder}/logs.",
+                below=(*below, number),
+            )

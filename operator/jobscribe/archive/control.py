@@ -6,9 +6,11 @@ import logging
 from pydantic import ValidationError
 
 from jobscribe.api.steering import Steering
+from jobscribe.archive.init_logs import InitLogs
 from jobscribe.archive.retention import Retention
 from jobscribe.archive.volume import Volume
 from jobscribe.errors import UserError
+from jobscribe.record.init_log import InitLog
 from jobscribe.record.layout import RunPaths
 from jobscribe.wire.channel import MAX_CONTROL_MESSAGE, Channel, Kind, Message
 
@@ -16,7 +18,10 @@ log = logging.getLogger(__name__)
 
 
 class Control:
-    def __init__(self, channel: Channel, volume: Volume, retention: Retention | None) -> None:
+    def __init__(
+        self, channel: Channel, volume: Volume, retention: Retention | None, init_logs: InitLogs
+    ) -> None:
+        self._init_logs = init_logs
         self._channel, self._volume, self._retention = channel, volume, retention
         self._changed: set[RunPaths] = set()
         self._has_news = asyncio.Event()
@@ -70,6 +75,9 @@ class Control:
         if "retention" in request:
             if self._retention:
                 self._retention.configure(**request["retention"])
+            return {}
+        if "init_log" in request:
+            await self._init_logs.keep(InitLog.model_validate(request["init_log"]))
             return {}
         view = await self._volume.steer(Steering.model_validate(request.get("steering")))
         return {"view": view and view.model_dump(mode="json")}

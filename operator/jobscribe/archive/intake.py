@@ -11,6 +11,8 @@ from pydantic import TypeAdapter
 
 from jobscribe.api.ledger import Refusal, Wait
 from jobscribe.archive import debugger, metrics
+from jobscribe.archive.file_intake import KINDS as FILE_KINDS
+from jobscribe.archive.file_intake import FileIntake, Turns
 from jobscribe.archive.last_lines import last_lines
 from jobscribe.archive.pace import Pace
 from jobscribe.archive.run import OpenRun
@@ -18,7 +20,7 @@ from jobscribe.archive.threads import rotating, syncing, writing
 from jobscribe.ending import Ending
 from jobscribe.record.model import Attempt, now
 from jobscribe.record.writer import LogWriter
-from jobscribe.wire import data
+from jobscribe.wire import data, files
 from jobscribe.wire.channel import MAX_MESSAGE, Channel, Kind, WireError, parse_message
 from jobscribe.wire.handshake import Request
 
@@ -27,13 +29,14 @@ _ENDING = TypeAdapter(Ending)
 _SYNC_AFTER_BYTES = 8 << 20
 
 # What a sidecar may send beyond what the first archives took.
-_FEATURES = ["samples"]
+_FEATURES = ["samples", files.FEATURE]
 
 _T = TypeVar("_T")
 
 
 class Intake:
-    def __init__(self, channel: Channel, run: OpenRun, request: Request, pace: Pace) -> None:
+    def __init__(self, channel: Channel, run: OpenRun, request: Request, pace: Pace, turns: Turns) -> None:
+        self._files = FileIntake(channel, run.paths, request, pace, turns)
         self._channel, self._run, self.request, self._pace = channel, run, request, pace
         self.leaving = False
         self._unsynced = 0
@@ -106,7 +109,10 @@ class Intake:
             # Asked to stop, never cancelled: it may be in the middle of storing the ledger.
             for event in (stopping, self._uncommitted, self._urgent):
                 event.set()
-            await committer
+            try:
+                await committer
+            finally:
+                await self._files.close()
         self._run.ledger.seal(attempt.worker, number, ending, writer.position(number), now())
         await self._run.store()
         await self._channel.send(Kind.SEALED)
@@ -122,6 +128,8 @@ class Intake:
                     await self._run.samples.take(attempt, parse_message(kind, frame))
                 elif kind is Kind.DEBUGGER and length <= MAX_MESSAGE:
                     await debugger.take(self._run, attempt, parse_message(kind, frame))
+                elif kind in FILE_KINDS:
+                    await self._files.take(kind, frame)
                 elif kind is Kind.LEAVING:
                     self.leaving = True
                 elif kind is Kind.END:

@@ -11,6 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from jobscribe.archive import metrics
 from jobscribe.archive.control import Control
+from jobscribe.archive.file_intake import Turns
+from jobscribe.archive.init_logs import InitLogs
 from jobscribe.archive.intake import Intake
 from jobscribe.archive.pace import Pace
 from jobscribe.archive.retention import Retention
@@ -36,6 +38,8 @@ class Server:
     def __init__(self, volume: Volume, key: str, retention: Retention | None = None) -> None:
         self._volume, self._key, self._retention = volume, key, retention
         self._pace = Pace()
+        self._file_turns: Turns = set()
+        self._init_logs = InitLogs(volume)
         self._intakes: dict[tuple[RunPaths, int, str, str], Intake] = {}
         self._senders: Counter[tuple[RunPaths, int]] = Counter()
         self._connections: dict[Channel, asyncio.Task[None]] = {}
@@ -102,7 +106,7 @@ class Server:
         if self.fault:
             await channel.send(Kind.WAIT, reason=self.fault[0], message=self.fault[1])
         elif hello.get("scope") == OPERATOR:
-            await Control(channel, self._volume, self._retention).serve()
+            await Control(channel, self._volume, self._retention, self._init_logs).serve()
         else:
             await self._take_sidecar(channel, hello)
 
@@ -123,7 +127,8 @@ class Server:
             if self._senders[worker] >= MAX_SENDERS_FOR_A_WORKER:
                 raise WireError(f"this worker already has {MAX_SENDERS_FOR_A_WORKER} connections")
             key = (*worker, request.pod_uid, request.start_id)
-            intake, earlier = Intake(channel, run, request, self._pace), self._intakes.get(key)
+            intake = Intake(channel, run, request, self._pace, self._file_turns)
+            earlier = self._intakes.get(key)
             self._intakes[key] = intake
             self._pace.senders += 1
             self._senders[worker] += 1

@@ -12,7 +12,7 @@ from jobscribe.cli.values import Parsed, parse_count, parse_level, parse_pattern
 if TYPE_CHECKING:
     from jobscribe.cli.printing import Printer
     from jobscribe.cli.sources.base import Run
-    from jobscribe.record.reading.events import Query
+    from jobscribe.record.reading.events import End, Query
 
 _COUNT = Parsed("n", parse_count)
 _TIME = Parsed("time", parse_time)
@@ -39,6 +39,8 @@ _TIME = Parsed("time", parse_time)
 @click.option("--grep", type=Parsed("regex", parse_pattern), help="Only lines that match.")
 @click.option("--timestamps", is_flag=True, help="Put each line's time before it.")
 @click.option("--raw", is_flag=True, help="Print the stored bytes and nothing else.")
+@click.option("--file", "name", metavar="NAME", help="Print this file of the program's, not its output.")
+@click.option("--files", "listing", is_flag=True, help="List the files that --file can print.")
 @click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="json: an object a line."
 )
@@ -53,6 +55,8 @@ def command(
     stream: str | None,
     timestamps: bool,
     output: str,
+    name: str | None,
+    listing: bool,
     **filters: Any,
 ) -> None:
     """Print the output of JOB's workers, merged by time. All filters combine.
@@ -62,6 +66,7 @@ def command(
       jobscribe logs train -f --tail 10
       jobscribe logs train -w 0,2-5 --level warning --since 2h
       jobscribe logs train --run last-failed --stream stderr
+      jobscribe logs train -w 0 --file gc.log
     """
     from jobscribe.cli.sources.waiting import open_run
     from jobscribe.record.reading.events import Query
@@ -78,8 +83,13 @@ def command(
         raise click.UsageError(
             "--since is later than --until. A duration counts back from now: swap the two."
         )
+    if listing or name is not None:
+        _refuse_for_files(query, name, listing=listing, timestamps=timestamps)
     with open_run(where.source(), job, which, wait=query.follow) as run:
-        end = _printer(run, query, output, timestamps).print_all(run.volume.logs(run.info, query))
+        if listing or name is not None:
+            end = _print_files(run, query, name, output)
+        else:
+            end = _printer(run, query, output, timestamps).print_all(run.volume.logs(run.info, query))
     if end.orphaned:
         why = (
             "it is a copy that `jobscribe save` has yet to finish"
@@ -89,6 +99,31 @@ def command(
         terminal.warn(f"run {end.info.run} is incomplete here, and no more will come: {why}")
         if query.follow:
             raise SystemExit(1)
+
+
+def _refuse_for_files(query: "Query", name: str | None, *, listing: bool, timestamps: bool) -> None:
+    flags = {"--attempt": query.attempt, "--stream": query.stream, "--timestamps": timestamps or None}
+    flags |= {"--since": query.since_ns, "--until": query.until_ns}
+    for_lines: dict[str, object] = {"--file": name, "-f": query.follow or None, "--raw": query.raw or None}
+    for_lines |= {"--tail": query.tail, "--grep": query.grep, "--level": query.level}
+    if listing and (given := [flag for flag, value in (for_lines | flags).items() if value is not None]):
+        raise click.UsageError(f"--files only lists them, so it cannot go with {given[0]}. Use --file NAME.")
+    if given := [flag for flag, value in flags.items() if value is not None]:
+        raise click.UsageError(
+            f"{given[0]} cannot go with --file: a file is kept as plain bytes, with no times, streams or "
+            "attempts. Use --grep or --tail."
+        )
+    if name == "":
+        raise click.UsageError("--file needs a name. --files lists them.")
+
+
+def _print_files(run: "Run", query: "Query", name: str | None, output: str) -> "End":
+    from jobscribe.cli.logs_files import JsonFilePrinter, list_files, read_file
+
+    if name is None:
+        return list_files(run, query, as_json=output == "json")
+    printer = JsonFilePrinter(name) if output == "json" else _printer(run, query, output, timestamps=False)
+    return printer.print_all(read_file(run, query, name))
 
 
 def _printer(run: "Run", query: "Query", output: str, timestamps: bool) -> "Printer":

@@ -9,6 +9,7 @@ from typing import Any
 from jobscribe.api import names
 from jobscribe.api.steering import RunView, Steering
 from jobscribe.diagnosis.finding import Finding
+from jobscribe.record.init_log import InitLog
 from jobscribe.wire.channel import MAX_CONTROL_MESSAGE, Channel, Kind, Message, WireError
 from jobscribe.wire.handshake import OPERATOR, introduce, token_for
 
@@ -55,6 +56,9 @@ class Link:
 
     async def set_retention(self, *, max_age_seconds: float | None, max_bytes: int | None) -> None:
         await self._ask(retention={"max_age_seconds": max_age_seconds, "max_bytes": max_bytes})
+
+    async def keep_init_log(self, fetched: InitLog) -> None:
+        await self._ask(init_log=fetched.model_dump(mode="json"))
 
     async def _ask(self, **request: Any) -> Message:
         if not (channel := self._channel):

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from jobscribe.api import names
+from jobscribe.controller.init_logs import InitLogFetcher
 from jobscribe.controller.notebook import Notebook
 from jobscribe.controller.queue import Key
 from jobscribe.controller.settings import Settings
@@ -53,7 +54,7 @@ class Lookout:
         key, run = Key(job["metadata"]["namespace"], job["metadata"]["name"]), run_of(job)
         if key not in self._notebooks or self._notebooks[key].run != run:
             self.forget(key)
-            self._notebooks[key] = Notebook(run)
+            self._notebooks[key] = Notebook(run, InitLogFetcher(self._cluster, *key, run))
             if "path" in (job.get("status") or {}):
                 self._notebooks[key].add(
                     Entry(
@@ -82,6 +83,8 @@ class Lookout:
 
     def forget(self, key: Key) -> None:
         if notebook := self._notebooks.pop(key, None):
+            if notebook.init_logs:
+                notebook.init_logs.close()
             for node in notebook.nodes & self._jobs_on.keys():
                 self._jobs_on[node].discard(key)
                 if not self._jobs_on[node]:

@@ -12,6 +12,7 @@ from typing import Any
 from jobscribe.api import names
 from jobscribe.api.steering import RunView, Steering
 from jobscribe.controller.decisions import Docket
+from jobscribe.controller.init_logs import InitLogFetcher
 from jobscribe.controller.link import Link
 from jobscribe.controller.sightings import Event, node_entries, pod_entries
 from jobscribe.diagnosis.finding import Object
@@ -30,8 +31,8 @@ MOST_LAST_WORDS = 10_000
 
 
 class Notebook:
-    def __init__(self, run: str) -> None:
-        self.run = run
+    def __init__(self, run: str, init_logs: InitLogFetcher | None = None) -> None:
+        self.run, self.init_logs = run, init_logs
         self.docket = Docket(self.add)
         self.nodes: set[str] = set()
         # By pod UID and then reason, the message of the latest Event that may explain a wait.
@@ -59,6 +60,8 @@ class Notebook:
         if metadata.get("labels", {}).get(names.RUN_LABEL) != self.run:
             return
         self._note(pod_entries(pod))
+        if self.init_logs:
+            self.init_logs.saw_pod(pod)
         if node := pod["spec"].get("nodeName"):
             self.nodes.add(node)
         if is_rejected(pod):
@@ -115,6 +118,8 @@ class Notebook:
                 del self._unsent[name]
             self._overflowed = False
             if last:
+                if view and self.init_logs:
+                    await self.init_logs.follow(link, view)
                 return view
 
     def forget_last_words(self, pods: Iterable[Object]) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -119,6 +120,25 @@ class Cluster:
                             yield change["type"], change["object"]
             # A server that is shutting down ends each watch at once.
             await asyncio.sleep(1)
+
+    async def container_log(
+        self, namespace: str, pod: str, container: str, *, previous: bool, since: datetime, most: int
+    ) -> tuple[bytes, bool]:
+        """Its last `most` bytes, with each line's time, and whether there were more."""
+        query = {"container": container, "timestamps": "true", "previous": "true" if previous else ""}
+        query["sinceTime"] = f"{since:%Y-%m-%dT%H:%M:%SZ}"
+        kept, cut = bytearray(), False
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            request = await self._request("GET", f"{_path('Pod', namespace, pod)}/log", query=query)
+            response = await self._client.call_api(*request)
+            with contextlib.closing(response.response) as stream:
+                if response.status >= 300:
+                    raise ApiError(response.status, (await response.read()).decode(errors="replace")[:300])
+                async for data in stream.content.iter_any():
+                    kept += data
+                    cut |= len(kept) > most
+                    del kept[:-most]
+        return bytes(kept), cut
 
     async def create(self, body: Object) -> Object | None:
         """None if the name is taken. Strict, so that a misspelt field in a pod template is not dropped."""

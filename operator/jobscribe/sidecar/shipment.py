@@ -11,13 +11,15 @@ from dataclasses import asdict
 
 from jobscribe.sidecar import metrics
 from jobscribe.sidecar.debugger import DebuggerWatch, java_additions
+from jobscribe.sidecar.files.connection import Connection
+from jobscribe.sidecar.files.courier import Courier
 from jobscribe.sidecar.samples import SampleSender
 from jobscribe.sidecar.watch import Watch, first_of
 from jobscribe.spool.backlog import Backlog
 from jobscribe.spool.config import Pod, SidecarConfig, placeholder
 from jobscribe.spool.cutter import Cutter
-from jobscribe.wire import data
-from jobscribe.wire.channel import Channel, Kind, Message, WireError
+from jobscribe.wire import data, files
+from jobscribe.wire.channel import MAX_MESSAGE, Channel, Kind, Message, WireError
 from jobscribe.wire.handshake import Request, introduce, run_scope
 
 _FIRST_RETRY_SECONDS = 0.05
@@ -30,7 +32,17 @@ log = logging.getLogger(__name__)
 
 
 class Shipment:
-    def __init__(self, watch: Watch, config: SidecarConfig, pod: Pod, *, worker: int, token: str) -> None:
+    def __init__(
+        self,
+        watch: Watch,
+        config: SidecarConfig,
+        pod: Pod,
+        *,
+        worker: int,
+        token: str,
+        courier: Courier | None = None,
+    ) -> None:
+        self._courier = courier
         self._watch, self._start = watch, watch.start
         self._config, self._pod, self._worker, self._token = config, pod, worker, token
         self._began = time.monotonic()
@@ -49,6 +61,14 @@ class Shipment:
         return self._start.backlog(self._safe)
 
     async def run(self) -> None:
+        watching = asyncio.create_task(self._courier.watch()) if self._courier else None
+        try:
+            await self._persist()
+        finally:
+            if watching:
+                watching.cancel()
+
+    async def _persist(self) -> None:
         while self.owes_archive or not self._watch.tap_died.is_set():
             try:
                 channel = await self._connect()
@@ -130,18 +150,33 @@ class Shipment:
         samples = None
         if "samples" in welcome.get("features", []):
             samples = SampleSender(self._start.samples(after_ns=welcome["sampled_ns"]), channel)
+        courier = self._courier if files.FEATURE in welcome.get("features", []) else None
+        own_files = courier.attach(channel, welcome["attempt"]) if courier else None
         with metrics.CONNECTED.track_inprogress():
             async with asyncio.TaskGroup() as tasks:
                 senders = [
-                    tasks.create_task(self._send(channel, cutter, samples)),
+                    tasks.create_task(self._send(channel, cutter, samples, own_files)),
                     tasks.create_task(self._announce_leaving(channel)),
                     tasks.create_task(self._debugger.report(channel, welcome)),
                 ]
-                while (frame := await channel.receive(Kind.ACK, Kind.SEALED))[0] is Kind.ACK:
-                    self._retry_seconds = _FIRST_RETRY_SECONDS
-                    self._take_ack(cutter, frame[1])
+                if courier and own_files:
+                    senders.append(tasks.create_task(courier.ship(own_files)))
+                await self._receive(channel, cutter, own_files)
                 for sender in senders:
                     sender.cancel()
+
+    async def _receive(self, channel: Channel, cutter: Cutter, own_files: Connection | None) -> None:
+        while True:
+            kind, message = await channel.receive(
+                Kind.ACK, Kind.FILE_ACK, Kind.SEALED, limit=files.MAX_STATE + MAX_MESSAGE
+            )
+            if kind is Kind.SEALED:
+                return
+            if kind is Kind.ACK:
+                self._retry_seconds = _FIRST_RETRY_SECONDS
+                self._take_ack(cutter, message)
+            elif own_files:
+                own_files.take_answer(message)
 
     def _take_ack(self, cutter: Cutter, ack: Message) -> None:
         self._safe = ack["stdout"], ack["stderr"]
@@ -153,7 +188,9 @@ class Shipment:
         await self._watch.leaving.event.wait()
         await channel.send(Kind.LEAVING)
 
-    async def _send(self, channel: Channel, cutter: Cutter, samples: SampleSender | None) -> None:
+    async def _send(
+        self, channel: Channel, cutter: Cutter, samples: SampleSender | None, own_files: Connection | None
+    ) -> None:
         watch = self._watch
         while True:
             watch.news.clear()
@@ -175,6 +212,8 @@ class Shipment:
             if samples:
                 await samples.send(linger=watch.linger, last=ending is not None)
             if ending:
+                if own_files:
+                    await own_files.finish()
                 await channel.send(Kind.END, **asdict(ending))
                 return
             if cutter.holding:

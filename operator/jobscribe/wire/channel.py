@@ -43,6 +43,11 @@ class Kind(IntEnum):
     SAMPLES = 15
     # From a sidecar, if the WELCOME has a `debugger`.
     DEBUGGER = 16
+    # If the `features` name them too. wire/files.py has their order.
+    FILE_RESUME = 17
+    FILE_DATA = 18
+    FILE_COMMIT = 19
+    FILE_ACK = 20
 
 
 class WireError(Exception):

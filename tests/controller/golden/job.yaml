@@ -82,6 +82,7 @@ spec:
         - name: JOBSCRIBE_NODE
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
+        - {name: JOBSCRIBE_PLACES, value: '[[["/.jobscribe/shared/0","","**","",""]]]'}
         image: example.org/jobscribe:1
         imagePullPolicy: IfNotPresent
         lifecycle:
@@ -115,6 +116,7 @@ spec:
         volumeMounts:
         - {mountPath: /.jobscribe/spool, name: jobscribe-spool}
         - {mountPath: /.jobscribe/token, name: jobscribe-token, readOnly: true}
+        - {mountPath: /.jobscribe/shared/0, name: jobscribe-files, readOnly: true}
       restartPolicy: Always
       terminationGracePeriodSeconds: 340
       volumes:
@@ -187,6 +189,7 @@ spec:
         - name: JOBSCRIBE_NODE
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
+        - {name: JOBSCRIBE_PLACES, value: '[[["/.jobscribe/shared/0","","**","",""]]]'}
         image: example.org/jobscribe:1
         imagePullPolicy: IfNotPresent
         lifecycle:
@@ -220,6 +223,7 @@ spec:
         volumeMounts:
         - {mountPath: /.jobscribe/spool, name: jobscribe-spool}
         - {mountPath: /.jobscribe/token, name: jobscribe-token, readOnly: true}
+        - {mountPath: /.jobscribe/shared/0, name: jobscribe-files, readOnly: true}
       restartPolicy: Always
       terminationGracePeriodSeconds: 340
       volumes:
@@ -306,6 +310,7 @@ spec:
         - name: JOBSCRIBE_NODE
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
+        - {name: JOBSCRIBE_PLACES, value: '[[["/.jobscribe/shared/0","0","**","",""]],[["/.jobscribe/shared/0","1","**","",""]]]'}
         image: example.org/jobscribe:1
         imagePullPolicy: IfNotPresent
         lifecycle:
@@ -339,6 +344,7 @@ spec:
         volumeMounts:
         - {mountPath: /.jobscribe/spool, name: jobscribe-spool}
         - {mountPath: /.jobscribe/token, name: jobscribe-token, readOnly: true}
+        - {mountPath: /.jobscribe/shared/0, name: jobscribe-files, readOnly: true}
       restartPolicy: Always
       terminationGracePeriodSeconds: 340
       volumes:

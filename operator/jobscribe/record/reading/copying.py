@@ -11,6 +11,7 @@ import stat
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +19,11 @@ from pydantic import BaseModel
 
 from jobscribe.blocks import MAX_BLOCK
 from jobscribe.record.index import ENTRY_SIZE
+from jobscribe.record.keeper import INIT, OWN, read_book
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.model import RunInfo
 from jobscribe.record.reading.events import Idle
+from jobscribe.record.reading.own_files import as_own_file
 from jobscribe.record.reading.watch import RunState, RunWatch, pause_after
 from jobscribe.record.reading.worker_log import OpenFiles, WorkerLog
 
@@ -141,7 +144,7 @@ class _Sender:
             # Rotated away since it was listed.
             return
         try:
-            if before is None or file.version or file.size < before.size:
+            if before is None or before.version or file.version or file.size < before.size:
                 digest = Digest()
                 if held := self._have.get(file.path):
                     for _ in digest.extend(descriptor, min(held.size, file.size)):
@@ -176,12 +179,24 @@ def _indexed_files(paths: RunPaths, info: RunInfo) -> Iterator[_File]:
 
 def _other_files(paths: RunPaths) -> Iterator[_File]:
     """Whatever else the run holds, so that a copy also keeps what a later version adds to the format."""
+    synced = cache(partial(_synced_sizes, paths))
     for path in list_files(paths.folder):
         if path != paths.info.name and not is_indexed(path):
             with suppress(FileNotFoundError):
                 status = os.lstat(paths.folder / path)
-                if stat.S_ISREG(status.st_mode):
+                if not stat.S_ISREG(status.st_mode):
+                    continue
+                own = as_own_file(path, status.st_size)
+                if own and (size := synced(own.worker).get(own.name)) is not None:
+                    yield _File(path, min(size, status.st_size))
+                else:
                     yield _File(path, status.st_size, (status.st_ino, status.st_mtime_ns))
+
+
+def _synced_sizes(paths: RunPaths, worker: int) -> dict[str, int]:
+    """Up to these sizes, a worker's kept files only grow."""
+    books = filter(None, (read_book(paths, worker, kind) for kind in (OWN, INIT)))
+    return {name: size for book in books for name, size in book.sizes.items()}
 
 
 def list_files(folder: Path) -> Iterator[str]:

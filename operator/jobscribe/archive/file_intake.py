@@ -1,0 +1,108 @@
+"""The program's own files, as they arrive on a sidecar's connection. wire/files.py has the protocol."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from jobscribe.archive.pace import Pace
+from jobscribe.record.keeper import MAX_FILES, OWN, Keeper
+from jobscribe.record.layout import RunPaths
+from jobscribe.record.model import now
+from jobscribe.wire import files
+from jobscribe.wire.channel import Channel, Kind, Message, WireError, parse_message
+from jobscribe.wire.handshake import Request
+
+KINDS = (Kind.FILE_RESUME, Kind.FILE_DATA, Kind.FILE_COMMIT)
+# The workers that are in the middle of a round. A pod and its replacement must take turns.
+Turns = set[tuple[RunPaths, int]]
+
+# Threads of their own, so that output never waits for one. Its frames do wait for a write, but for no sync.
+_WRITES = ThreadPoolExecutor(4, "file-write")
+SYNCS = ThreadPoolExecutor(16, "file-sync")
+# From all sidecars together. Each takes three syncs or more.
+_ROUNDS_A_SECOND = 100
+
+
+class FileIntake:
+    def __init__(self, channel: Channel, paths: RunPaths, request: Request, pace: Pace, turns: Turns) -> None:
+        self._channel, self._paths, self._request = channel, paths, request
+        self._pace, self._turns, self._key = pace, turns, (paths, request.worker)
+        self._has_turn = self._answer_due = False
+        self._keeper: Keeper | None = None
+        # Why the current round will not be kept.
+        self._refusal: Message = {}
+        self._answering: asyncio.Task[None] | None = None
+
+    async def take(self, kind: Kind, frame: bytearray) -> None:
+        if self._answer_due:
+            raise WireError(f"a {kind.name} frame must wait for the last FILE_ACK")
+        if kind is not Kind.FILE_RESUME and not self._has_turn and not self._refusal:
+            self._take_turn()
+        if kind is Kind.FILE_DATA:
+            name, data = files.decode(frame)
+            if not self._refusal:
+                await self._on_volume(_WRITES, partial(self._append, name, data))
+            return
+        state = parse_message(kind, frame).get("state")
+        await self._last_answer()
+        self._answer_due = True
+        self._answering = asyncio.create_task(self._answer(kind, state))
+
+    async def close(self) -> None:
+        await self._last_answer()
+        self._end_round()
+
+    async def _last_answer(self) -> None:
+        if self._answering:
+            await self._answering
+
+    def _take_turn(self) -> None:
+        if self._key in self._turns:
+            self._refusal = {"error": "another pod of this worker is sending its files", "busy": True}
+        else:
+            self._turns.add(self._key)
+            self._has_turn = True
+
+    async def _answer(self, kind: Kind, state: object) -> None:
+        answer: Message = {}
+        if not self._refusal:
+            work = self._recall if kind is Kind.FILE_RESUME else partial(self._commit, state)
+            answer = await self._on_volume(SYNCS, work)
+        answer |= self._refusal
+        self._end_round()
+        self._answer_due = False
+        # A dead connection is the receiver's to report.
+        with contextlib.suppress(OSError):
+            await self._channel.send(Kind.FILE_ACK, pause=self._pace.senders / _ROUNDS_A_SECOND, **answer)
+
+    def _end_round(self) -> None:
+        if self._has_turn:
+            self._turns.remove(self._key)
+        self._has_turn, self._keeper, self._refusal = False, None, {}
+
+    async def _on_volume(self, threads: ThreadPoolExecutor, work: Callable[[], Message | None]) -> Message:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(threads, work) or {}
+        except OSError as error:
+            self._refusal = {"error": error.strerror or str(error)}
+            return {}
+
+    def _opened(self) -> Keeper:
+        self._keeper = self._keeper or Keeper(self._paths, self._request.worker, OWN)
+        return self._keeper
+
+    def _recall(self) -> Message:
+        return {"state": self._opened().book.senders.get(self._request.pod_uid)}
+
+    def _append(self, name: str, data: memoryview) -> None:
+        self._opened().append(name, data)
+
+    def _commit(self, state: object) -> None:
+        keeper = self._opened()
+        if keeper.turned_away and not keeper.book.is_full:
+            keeper.book.is_full = True
+            text = f"{keeper.turned_away[0]} and later names are not kept: a worker has at most {MAX_FILES}."
+            keeper.append(files.NOTES, f"{now():%Y-%m-%dT%H:%M:%SZ} {text}\n".encode())
+        keeper.commit(self._request.pod_uid, state)

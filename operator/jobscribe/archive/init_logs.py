@@ -1,0 +1,23 @@
+"""Keeps what the operator has fetched of an init container's log, for each worker in that pod."""
+
+import asyncio
+from functools import partial
+
+from jobscribe.api.members import workers_in_pod
+from jobscribe.archive.file_intake import SYNCS
+from jobscribe.archive.volume import Volume
+from jobscribe.record.init_log import InitLog, keep_init_log
+from jobscribe.record.layout import RunPaths
+
+
+class InitLogs:
+    def __init__(self, volume: Volume) -> None:
+        self._volume = volume
+        self._writing = asyncio.Lock()
+
+    async def keep(self, fetched: InitLog) -> None:
+        paths = RunPaths(self._volume.path, fetched.job, fetched.run)
+        async with self._volume.using(paths) as run, self._writing:
+            for worker in workers_in_pod(run.ledger.info.plan, fetched.pod) if run else ():
+                keep = partial(keep_init_log, paths, worker, fetched)
+                await asyncio.get_running_loop().run_in_executor(SYNCS, keep)

@@ -1,0 +1,18 @@
+"""Where a local run's own log files are. Its patterns name this machine's folders as they are."""
+
+import os
+from pathlib import Path
+
+from jobscribe.api.own_files import split_pattern
+from jobscribe.api.program import PodSet
+from jobscribe.spool.places import Place, Places
+
+
+def log_folder(pod_folder: Path, slot: int) -> Path:
+    return pod_folder / f"logs-{slot}"
+
+
+def local_places(pods: PodSet, pod_folder: Path) -> Places:
+    patterns = map(split_pattern, pods.job.spec.logging.files)
+    shared = [Place(os.path.realpath(folder), "", rest, folder) for folder, rest in patterns]
+    return [[Place(str(log_folder(pod_folder, slot))), *shared] for slot in range(pods.workers_per_pod)]

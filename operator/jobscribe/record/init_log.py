@@ -1,0 +1,49 @@
+"""An init container's log, as the kubelet gives it. Each line's time tells whether it is already kept."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict
+
+from jobscribe.record.keeper import INIT, Keeper
+from jobscribe.record.layout import CONTAINER_MARK, RunPaths
+
+# Of each fetch, only the end is kept.
+MAX_FETCH = 2 << 20
+_STAMPED = re.compile(rb"^([-0-9]{10}T[:0-9]{8})(?:\.([0-9]{1,9}))?(Z|[-+][:0-9]{5}) (.*)", re.MULTILINE)
+
+
+class InitLog(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    job: str
+    run: str
+    pod: str
+    pod_uid: str
+    container: str
+    # Each line begins with its time.
+    stamped: bytes
+    # Earlier lines were left out.
+    cut: bool = False
+
+
+def stamped_lines(stamped: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each line's time in nanoseconds, and its text. The kubelet's own complaints have no time."""
+    for found in _STAMPED.finditer(stamped):
+        with suppress(ValueError):
+            seconds = int(datetime.fromisoformat((found[1] + found[3]).decode()).timestamp())
+            yield seconds * 10**9 + int((found[2] or b"").ljust(9, b"0")), found[4] + b"\n"
+
+
+def keep_init_log(paths: RunPaths, worker: int, fetched: InitLog) -> None:
+    keeper, sender = Keeper(paths, worker, INIT), f"{fetched.pod_uid}/{fetched.container}"
+    kept_until = keeper.book.senders.get(sender, -1)
+    lines = list(stamped_lines(fetched.stamped))
+    new = [text for time_ns, text in lines if time_ns > kept_until]
+    if fetched.cut and len(new) == len(lines):
+        new.insert(0, b"jobscribe: lines are missing here; over %d MiB came at once.\n" % (MAX_FETCH >> 20))
+    if new or sender not in keeper.book.senders:
+        keeper.append(f"{CONTAINER_MARK}init/{fetched.container}.log", b"".join(new))
+        keeper.commit(sender, max([kept_until, *(time_ns for time_ns, _ in lines)]))

@@ -1,0 +1,126 @@
+"""Adds to a worker's kept files, each byte once.
+
+A book holds the files' sizes, and each sender's note of how far it has come. It is replaced only after the
+files are synced. Bytes past a size in the book do not count, and the next write takes their place.
+"""
+
+import errno
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from jobscribe.record import disk
+from jobscribe.record.layout import CONTAINER_MARK, RunPaths, log_name
+from jobscribe.record.reading.own_files import list_own_files
+
+MAX_FILES = 10_000
+# The sidecar fills one book, and the operator the other.
+OWN, INIT = "own", "init"
+_MOST_SENDERS = {OWN: 4, INIT: 256}
+_RESERVE_SHARE, _LARGEST_RESERVE = 0.1, 1 << 30
+
+
+class Book(BaseModel):
+    sizes: dict[str, int] = {}
+    # The latest is last.
+    senders: dict[str, Any] = {}
+    # A name was turned away, and the notes say so.
+    is_full: bool = False
+
+
+def book_path(paths: RunPaths, worker: int, kind: str) -> Path:
+    return paths.indexes / "files" / f"{log_name(worker)}.{kind}.json"
+
+
+def read_book(paths: RunPaths, worker: int, kind: str) -> Book | None:
+    """None if it is damaged."""
+    try:
+        return Book.model_validate_json(book_path(paths, worker, kind).read_bytes())
+    except FileNotFoundError:
+        return Book()
+    except ValidationError:
+        return None
+
+
+class Keeper:
+    """One round of additions. It blocks, and holds no file open between calls."""
+
+    def __init__(self, paths: RunPaths, worker: int, kind: str) -> None:
+        self._paths, self._worker, self._kind = paths, worker, kind
+        self.book = read_book(paths, worker, kind) or self._book_from_files()
+        self._written: set[str] = set()
+        self._new_folders: set[Path] = set()
+        # Names that found no room among the MAX_FILES.
+        self.turned_away: list[str] = []
+
+    def append(self, name: str, data: bytes | memoryview) -> None:
+        if not name.startswith(CONTAINER_MARK):
+            self._require_room(len(data))
+        try:
+            self._append(name, data)
+        except (IsADirectoryError, NotADirectoryError, FileExistsError):
+            # The program has had a file and a folder of one name.
+            self._append(
+                name.replace("/", "%2F").encode()[-200:].decode(errors="ignore").lstrip(".@") + "%", data
+            )
+
+    def commit(self, sender: str, state: Any) -> None:
+        for name in self._written:
+            descriptor = os.open(self._paths.kept_file(self._worker, name), os.O_WRONLY | os.O_NOFOLLOW)
+            try:
+                if os.fstat(descriptor).st_size > self.book.sizes[name]:
+                    os.ftruncate(descriptor, self.book.sizes[name])
+                disk.sync_data(descriptor)
+            finally:
+                os.close(descriptor)
+        path = book_path(self._paths, self._worker, self._kind)
+        if not path.exists():
+            self._make_way(path)
+        for folder in self._new_folders:
+            disk.sync_folder(folder)
+        others = [entry for entry in self.book.senders.items() if entry[0] != sender]
+        self.book.senders = dict([*others, (sender, state)][-_MOST_SENDERS[self._kind] :])
+        disk.replace_file(path, self.book.model_dump_json().encode() + b"\n")
+
+    def _append(self, name: str, data: bytes | memoryview) -> None:
+        path, sizes = self._paths.kept_file(self._worker, name), self.book.sizes
+        if name not in sizes and len(sizes) >= MAX_FILES and not name.startswith(CONTAINER_MARK):
+            self.turned_away.append(name)
+            return
+        if name not in self._written and (name not in sizes or not path.exists()):
+            # Someone may have removed it to make room.
+            sizes.pop(name, None)
+            self._make_way(path)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, disk.FILE_MODE)
+        try:
+            size = min(sizes.get(name, 0), os.fstat(descriptor).st_size)
+            disk.write_at(descriptor, data, size)
+        finally:
+            os.close(descriptor)
+        sizes[name] = size + len(data)
+        self._written.add(name)
+
+    def _make_way(self, path: Path) -> None:
+        """Never makes the run's own folder, which may just have been pruned."""
+        folder = self._paths.folder
+        for part in path.parent.relative_to(folder).parts:
+            self._new_folders.add(folder)
+            (folder := folder / part).mkdir(exist_ok=True)
+        self._new_folders.add(folder)
+
+    def _require_room(self, size: int) -> None:
+        """The last of the volume is for output."""
+        space = os.statvfs(self._paths.folder)
+        reserve = min(space.f_blocks * space.f_frsize * _RESERVE_SHARE, _LARGEST_RESERVE)
+        few_inodes = space.f_favail < min(space.f_files * _RESERVE_SHARE, MAX_FILES)
+        if space.f_blocks and (space.f_bavail * space.f_frsize - size < reserve or few_inodes):
+            raise OSError(
+                errno.ENOSPC, "the volume is nearly full, and the rest is kept for stdout and stderr"
+            )
+
+    def _book_from_files(self) -> Book:
+        """Some bytes may then come twice, but none is written over."""
+        files = list_own_files(self._paths, self._worker)
+        return Book(sizes={file.name: file.size for file in files})

@@ -1,0 +1,149 @@
+"""Lists the files at a worker's places. The program controls these folders, so no link is followed."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Container, Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from jobscribe.sidecar.files import names
+from jobscribe.spool.places import ANY_DEPTH, Place
+from jobscribe.wire.files import MAX_DEPTH
+
+MAX_ENTRIES = 100_000
+_SAFELY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+# Marks a volume of jobscribe's. Copying its files would make more of them to copy.
+_VOLUME_MARKER = ".format"
+_DENIED = "the sidecar may not read it; set runAsUser on the worker's container, and the sidecar takes it too"
+
+# A file's device and inode.
+Identity = tuple[int, int]
+
+
+class Found(NamedTuple):
+    place: Place
+    # Below the place's folder.
+    path: str
+    size: int
+    mtime_ns: int
+
+
+class Finder:
+    def __init__(self, places: list[Place], limit: int, note: Callable[[str], None]) -> None:
+        self._places, self._limit, self._note = places, limit, note
+        self._entries_left = 0
+
+    def find(self, known: Container[Identity]) -> dict[Identity, Found]:
+        """All of the `known` files that are there, and others up to the limit and one more."""
+        found: dict[Identity, Found] = {}
+        room = self._limit + 1
+        for place in self._places:
+            self._entries_left = MAX_ENTRIES
+            try:
+                with _opened(place, [], os.O_DIRECTORY) as folder:
+                    for path, status in self._walk(place, folder, "", {tuple(place.pattern.split("/"))}):
+                        identity = status.st_dev, status.st_ino
+                        if identity not in found and (identity in known or (room := room - 1) >= 0):
+                            found[identity] = Found(place, path, status.st_size, status.st_mtime_ns)
+            except OSError as error:
+                self._complain(place, "", error)
+        return found
+
+    def open(self, identity: Identity, found: Found) -> int | None:
+        """None if it cannot be read, or another file has taken its name."""
+        try:
+            with _opened(found.place, found.path.split("/"), 0) as descriptor:
+                status = os.fstat(descriptor)
+                if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) == identity:
+                    return os.dup(descriptor)
+        except OSError as error:
+            self._complain(found.place, found.path, error)
+        return None
+
+    def _walk(
+        self, place: Place, folder: int, prefix: str, patterns: set[tuple[str, ...]]
+    ) -> Iterator[tuple[str, os.stat_result]]:
+        """`patterns` are what may be left of the place's pattern at this depth."""
+        patterns = {rest for pattern in patterns for rest in _without_any_depth(pattern)}
+        for_files = [pattern[0] for pattern in patterns if len(pattern) == 1]
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                self._entries_left -= 1
+                if self._entries_left < 0:
+                    self._skip(place, "", f"it has over {MAX_ENTRIES} entries, and the rest are not seen")
+                    return
+                path = prefix + entry.name
+                try:
+                    if entry.is_dir(follow_symlinks=False):
+                        if inner := _inside(entry.name, patterns):
+                            yield from self._descend(place, folder, path, inner)
+                    elif _matches(entry.name, for_files):
+                        if stat.S_ISREG((status := entry.stat(follow_symlinks=False)).st_mode):
+                            yield path, status
+                        else:
+                            self._skip(place, path, "it is not a regular file")
+                except OSError as error:
+                    self._complain(place, path, error)
+
+    def _descend(
+        self, place: Place, parent: int, path: str, patterns: set[tuple[str, ...]]
+    ) -> Iterator[tuple[str, os.stat_result]]:
+        if path.count("/") >= MAX_DEPTH:
+            self._skip(place, path, f"it is over {MAX_DEPTH} folders deep")
+            return
+        folder = os.open(path.rpartition("/")[2], _SAFELY | os.O_DIRECTORY, dir_fd=parent)
+        try:
+            if not (place.origin and os.access(_VOLUME_MARKER, os.F_OK, dir_fd=folder)):
+                yield from self._walk(place, folder, f"{path}/", patterns)
+        finally:
+            os.close(folder)
+
+    def _complain(self, place: Place, path: str, error: OSError) -> None:
+        if error.errno != errno.ENOENT:
+            self._skip(place, path, _DENIED if error.errno == errno.EACCES else str(error.strerror).lower())
+
+    def _skip(self, place: Place, path: str, why: str) -> None:
+        self._note(f"{names.kept_name(path) or place.origin or '$JOBSCRIBE_LOG_DIR'} is not kept: {why}.")
+
+
+@contextlib.contextmanager
+def _opened(place: Place, parts: list[str], flags: int) -> Iterator[int]:
+    steps = [place.mount, *filter(None, place.inner.split("/")), *parts]
+    descriptor = None
+    try:
+        for left, step in zip(reversed(range(len(steps))), steps, strict=True):
+            parent = descriptor
+            # A folder on the way need not be one that may be listed.
+            how = os.O_PATH | os.O_DIRECTORY if left else flags
+            descriptor = os.open(step, _SAFELY | how, dir_fd=parent)
+            if parent is not None:
+                os.close(parent)
+        assert descriptor is not None
+        yield descriptor
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def _without_any_depth(pattern: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """The pattern, and what it becomes when a leading ** stands for no folder."""
+    yield pattern
+    if pattern[0] == ANY_DEPTH and pattern[1:]:
+        yield from _without_any_depth(pattern[1:])
+
+
+def _inside(folder: str, patterns: set[tuple[str, ...]]) -> set[tuple[str, ...]]:
+    return {
+        pattern if pattern[0] == ANY_DEPTH else pattern[1:]
+        for pattern in patterns
+        if pattern[0] == ANY_DEPTH or (pattern[1:] and fnmatchcase(folder, pattern[0]))
+    }
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    """A rotated file counts too: it may have been written and renamed since the last look."""
+    return ANY_DEPTH in patterns or any(
+        fnmatchcase(form, pattern) for pattern in patterns for form in (name, *names.bases(name))
+    )

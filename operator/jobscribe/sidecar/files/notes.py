@@ -1,0 +1,26 @@
+"""What could not be kept of a worker's files, in sentences. They go to the volume as a file of their own."""
+
+import time
+
+MOST = 100
+
+
+class Notes:
+    def __init__(self) -> None:
+        self.unsent: list[str] = []
+        self._said: set[str] = set()
+        self._attempt = 0
+
+    def begin(self, attempt: int) -> None:
+        if attempt != self._attempt:
+            self._attempt, self._said = attempt, set()
+
+    def add(self, text: str) -> None:
+        """Each is said once in an attempt."""
+        if text in self._said or len(self._said) > MOST:
+            return
+        self._said.add(text)
+        if len(self._said) > MOST:
+            text = f"There is more to say, but an attempt has room for only {MOST} notes."
+        clock = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        self.unsent.append(f"{clock} attempt {self._attempt}: {text}\n")

@@ -1,0 +1,29 @@
+"""Writes the sidecar's log to the spool too. There it outlasts a restart, and is copied like any file."""
+
+import contextlib
+import logging
+import os
+from pathlib import Path
+
+from jobscribe.spool.folder import Folder
+from jobscribe.spool.places import Place
+
+_FOLDER, _NAME = "log", "sidecar.log"
+_ROTATE_AT = 1 << 20
+
+
+class OwnLog(logging.Handler):
+    def __init__(self, spool: Path) -> None:
+        super().__init__()
+        self._folder = spool / _FOLDER
+        self.place = Place(str(spool), _FOLDER, _NAME, mark="@")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # A full spool must not add an error to every line.
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(exist_ok=True)
+            with contextlib.closing(Folder(self._folder)) as folder:
+                if (status := folder.status(_NAME)) and status.st_size > _ROTATE_AT:
+                    folder.remove(_NAME)
+                with open(folder.open_file(_NAME, os.O_WRONLY | os.O_CREAT | os.O_APPEND), "wb") as file:
+                    file.write(f"{self.format(record)}\n".encode(errors="replace"))

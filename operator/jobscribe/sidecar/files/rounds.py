@@ -1,0 +1,87 @@
+"""Cuts what a worker's files owe into rounds, and knows afterwards what is safe. It blocks."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from jobscribe.sidecar.files.notes import Notes
+from jobscribe.sidecar.files.source import Source
+from jobscribe.sidecar.files.tracker import Tracker
+from jobscribe.wire.files import MAX_CHUNK, NOTES
+
+# So that one large file holds up no other for long.
+_SHARE_OF_A_ROUND = 4 << 20
+
+
+class Rounds:
+    def __init__(self, tracker: Tracker, notes: Notes) -> None:
+        self._tracker, self._notes = tracker, notes
+        self.resumed = False
+        # The last round: its ID, the sources in it, and how many notes.
+        self._id = ""
+        self._included: list[Source] = []
+        self._noted = 0
+
+    @property
+    def owing(self) -> list[Source]:
+        sources = self._tracker.sources
+        return [each for each in sources if each.descriptor is not None and (each.owed or not each.announced)]
+
+    def resume(self, state: dict[str, Any] | None) -> None:
+        """`state` is that of the pod's last round which the archive kept."""
+        if state and not self.resumed:
+            for device, inode, place, path, name, size, kept, mark in state["sources"]:
+                source = Source((device, inode), self._tracker.places[place], path, name or path)
+                source.size, source.kept, source.fingerprint, source.announced = size, kept, mark, True
+                self._tracker.sources.append(source)
+        elif state and state["round"] == self._id:
+            self.confirm()
+        self.resumed = True
+
+    def chunks(self, *, only_notes: bool) -> Iterator[tuple[str, bytes]]:
+        """Begins a round."""
+        self._id, self._included, self._noted = os.urandom(8).hex(), [], len(self._notes.unsent)
+        for source in self._tracker.sources:
+            source.sent = source.kept
+        for note in self._notes.unsent[: self._noted]:
+            yield NOTES, note.encode(errors="replace")
+        used: Counter[str] = Counter()
+        for source in () if only_notes else self.owing:
+            if used[source.name] >= _SHARE_OF_A_ROUND:
+                continue
+            self._included.append(source)
+            if not source.owed:
+                yield source.name, b""
+            while source.sent < source.size and used[source.name] < _SHARE_OF_A_ROUND:
+                # Nothing after a source that was just truncated: its copy may yet be found, and comes first.
+                data = source.read(MAX_CHUNK)
+                used[source.name] += len(data) or _SHARE_OF_A_ROUND
+                if data:
+                    source.sent += len(data)
+                    yield source.name, data
+
+    def state(self) -> dict[str, Any]:
+        """All that a restarted sidecar needs to go on after this round."""
+        return {
+            "round": self._id,
+            "sources": [
+                [
+                    *source.identity,
+                    self._tracker.places.index(source.place),
+                    source.path,
+                    "" if source.name == source.path else source.name,
+                    source.size,
+                    source.sent,
+                    source.fingerprint,
+                ]
+                for source in self._tracker.sources
+                if not source.superseded and (source.announced or source in self._included or source.size)
+            ],
+        }
+
+    def confirm(self) -> None:
+        for source in self._included:
+            source.kept, source.announced = max(source.kept, source.sent), True
+        del self._notes.unsent[: self._noted]
+        self._included, self._noted = [], 0

@@ -1,0 +1,211 @@
+"""Follows one worker's files from look to look, through renames, truncations and deletions. It blocks."""
+
+import os
+import resource
+import time
+from typing import NamedTuple
+
+from jobscribe.sidecar.files import names
+from jobscribe.sidecar.files.finder import Finder, Found, Identity
+from jobscribe.sidecar.files.notes import Notes
+from jobscribe.sidecar.files.source import Source
+from jobscribe.spool.places import Place
+
+# A program may go on writing to a file for a while after someone else has taken it away.
+_MOVED_SECONDS, _DELETED_SECONDS = 60, 2
+_LISTINGS = 4
+
+
+class Limits(NamedTuple):
+    files: int
+    # Of one file, the bytes that may wait to be copied.
+    backlog: int
+    # Of deleted files together, the bytes that may be kept on the node's disk by being held open.
+    held: int
+
+
+class _Vacancy(NamedTuple):
+    """A path that its file has just left. Files that come to it, or to its rotated forms, carry on `name`."""
+
+    place: Place
+    path: str
+    name: str
+    moved_to: str
+
+
+class Tracker:
+    def __init__(self, places: list[Place], limits: Limits, notes: Notes) -> None:
+        self.places, self._limits, self._notes = places, limits, notes
+        self._finder = Finder(places, limits.files, notes.add)
+        # Oldest first, which is the order of those that share a name.
+        self.sources: list[Source] = []
+        self._vacancies: list[_Vacancy] = []
+        self._listing: dict[Identity, str] = {}
+
+    def look(self, *, last: bool = False) -> None:
+        """`last` says that the attempt has ended."""
+        followed = {source.identity: source for source in self.sources if not source.superseded}
+        found = self._steady_listing(followed)
+        new = {identity: file for identity, file in found.items() if identity not in followed}
+        earlier, self._vacancies = self._vacancies, []
+        truncated = {}
+        for identity, source in followed.items():
+            file = found.get(identity)
+            try:
+                if self._follow(source, file, thoroughly=last):
+                    continue
+                if not source.superseded:
+                    # After a restart, the inode may be that of a file which has nothing to do with this one.
+                    if file and names.is_rotation(source.path, names.kept_name(file.path)):
+                        truncated[identity] = source.name
+                    self._after_truncation(source, new)
+            except OSError as error:
+                self._notes.add(f"{source.path} could not be read: {error.strerror}.")
+                continue
+            if file:
+                new[identity] = file
+        self._release()
+        for identity, file in sorted(new.items(), key=lambda item: _age(item[1])):
+            self._adopt(identity, file, truncated.get(identity), [*self._vacancies, *earlier])
+        taken = {(source.place, source.path) for source in self.sources if source.listed}
+        self._vacancies = [each for each in self._vacancies if (each.place, each.path) not in taken]
+        for source in self.sources:
+            self._cap_backlog(source)
+            source.settled |= last
+
+    def close(self) -> None:
+        for source in self.sources:
+            source.close()
+
+    def _steady_listing(self, followed: dict[Identity, Source]) -> dict[Identity, Found]:
+        """One listing may miss a file that is being renamed."""
+        for _ in range(_LISTINGS):
+            found = self._finder.find(followed)
+            before, self._listing = self._listing, {identity: file.path for identity, file in found.items()}
+            if before == self._listing:
+                break
+        return found
+
+    def _follow(self, source: Source, file: Found | None, *, thoroughly: bool) -> bool:
+        """False if the file is now another: it was truncated, or given a name that is no rotation."""
+        if source.descriptor is None:
+            source.descriptor = self._finder.open(source.identity, file) if file else None
+            if source.descriptor is None:
+                source.listed = bool(file)
+                if not file:
+                    self._vacate(source, "")
+                    self._give_up(source, "went while the sidecar was restarting")
+                return True
+        path = names.kept_name(file.path) if file and file.path != source.path else source.path
+        if source.listed and (not file or path != source.path):
+            self._vacate(source, path if file else "")
+            source.changed_at = time.monotonic()
+        source.listed = bool(file)
+        unchanged = file and (file.size, file.mtime_ns) == (source.size, source.mtime_ns)
+        if (thoroughly or not unchanged) and not source.grow():
+            return False
+        if thoroughly and source.settled and file and not unchanged and file.size == source.size:
+            # This attempt wrote the very bytes that the one before it did.
+            return False
+        if path != source.path and not names.is_rotation(source.path, path):
+            source.superseded, source.listed = True, False
+            return False
+        source.path = path
+        return True
+
+    def _after_truncation(self, source: Source, new: dict[Identity, Found]) -> None:
+        """logrotate's copytruncate leaves a copy, which has what was written since the last look."""
+        for identity, file in new.items():
+            path = names.kept_name(file.path)
+            if file.place != source.place or not names.is_rotation(source.path, path):
+                continue
+            if (copy := self._finder.open(identity, file)) is None:
+                continue
+            if file.size >= source.size and source.is_in(copy):
+                self._vacate(source, path)
+                source.close()
+                source.identity, source.descriptor, source.path = identity, copy, path
+                source.grow()
+                del new[identity]
+                return
+            os.close(copy)
+        if not (source.owed or source.settled):
+            self._notes.add(f"{source.path} was truncated. What was written just before may be missing.")
+        self._give_up(source, "was truncated")
+
+    def _vacate(self, source: Source, moved_to: str) -> None:
+        self._vacancies.append(_Vacancy(source.place, source.path, source.name, moved_to))
+
+    def _adopt(self, identity: Identity, file: Found, name: str | None, vacancies: list[_Vacancy]) -> None:
+        """`name` is given for what a truncation has left."""
+        path = names.kept_name(file.path)
+        if len(self.sources) >= self._limits.files and not (name or file.place.mark):
+            self._notes.add(f"Some files are not kept: at most {self._limits.files} are followed at a time.")
+            return
+        if (descriptor := self._finder.open(identity, file)) is None:
+            return
+        source = Source(identity, file.place, path, name or self._name(file, path, vacancies), descriptor)
+        source.follows_truncation = name is not None
+        # The lowest free number is given out, so this leaves a quarter of them for the output's needs.
+        if descriptor > resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4:
+            self._notes.add("Some files are not kept: the limit on open files is too low.")
+            source.close()
+            return
+        self.sources.append(source)
+        try:
+            source.grow()
+        except OSError as error:
+            self._notes.add(f"{path} could not be read: {error.strerror}.")
+
+    def _name(self, file: Found, path: str, vacancies: list[_Vacancy]) -> str:
+        near = [each for each in vacancies if each.place == file.place]
+        for heirs in (
+            {each.name for each in near if each.path in names.bases(path)},
+            {each.name for each in near if each.path == path},
+            {each.name for each in near if names.shape(each.moved_to) == names.shape(path)},
+        ):
+            if len(heirs) == 1:
+                return heirs.pop()
+        name, origin = file.place.mark + path, file.place.origin
+        if any(source.name == name and source.place.origin != origin for source in self.sources):
+            return names.kept_name(f"{origin or 'JOBSCRIBE_LOG_DIR'}/{file.path}".lstrip("/"))
+        return name
+
+    def _cap_backlog(self, source: Source) -> None:
+        if (excess := source.owed - self._limits.backlog) > 0:
+            self._notes.add(
+                f"{source.path} got over {self._limits.backlog >> 20} MiB ahead of its copy: "
+                f"{excess} bytes from offset {source.kept} are missing."
+            )
+            source.kept += excess
+
+    def _release(self) -> None:
+        """Lets go of the files that have left their place, once they are copied or take too much room."""
+        held = 0
+        for source in reversed([source for source in self.sources if not source.listed]):
+            if source.descriptor is None:
+                continue
+            try:
+                deleted = not os.fstat(source.descriptor).st_nlink
+                spoilt = source.superseded and not source.is_in(source.descriptor)
+            except OSError:
+                deleted = spoilt = True
+            patience = 0 if source.superseded else _DELETED_SECONDS if deleted else _MOVED_SECONDS
+            crowded = (deleted and held >= self._limits.held) or len(self.sources) >= self._limits.files
+            if not source.owed and (crowded or time.monotonic() - source.changed_at >= patience):
+                source.close()
+            elif spoilt or (deleted and held >= self._limits.held):
+                self._give_up(source, "was truncated" if spoilt else "was deleted")
+            elif deleted:
+                held += source.size
+        self.sources = [source for source in self.sources if source.listed or source.descriptor is not None]
+
+    def _give_up(self, source: Source, why: str) -> None:
+        if source.owed:
+            self._notes.add(f"{source.path} {why} before its last {source.owed} bytes were copied.")
+        source.listed = False
+        source.close()
+
+
+def _age(file: Found) -> tuple[int, list[float]]:
+    return file.mtime_ns, names.age_order(file.path)

@@ -1,0 +1,41 @@
+"""The program's own files on an attempt's connection. They go in rounds, each kept whole or not at all.
+
+    sidecar: FILE_RESUME                          archive: FILE_ACK (the state of the pod's last round)
+    sidecar: FILE_DATA …, FILE_COMMIT (state)     archive: FILE_ACK (perhaps an error)
+
+The state is the sidecar's own note of how far it has read. The archive stores it with the files' sizes.
+"""
+
+import struct
+
+from jobscribe.wire.channel import WireError
+
+FEATURE = "files"
+# Small, since a block of output may have to wait behind one.
+MAX_CHUNK = 128 << 10
+MAX_STATE = 1 << 20
+# In bytes. They leave room for a draft's longer name, and for every name in one state.
+MAX_NAME, MAX_NAME_PART = 400, 200
+MAX_DEPTH = 8
+NOTES = "@notes.log"
+
+_NAME_LENGTH = struct.Struct("!H")
+
+
+def encode(name: str, data: bytes) -> list[bytes | memoryview]:
+    encoded = name.encode()
+    return [_NAME_LENGTH.pack(len(encoded)) + encoded, data]
+
+
+def decode(frame: bytes | bytearray) -> tuple[str, memoryview]:
+    start = _NAME_LENGTH.size + int.from_bytes(frame[: _NAME_LENGTH.size])
+    name = bytes(frame[_NAME_LENGTH.size : start])
+    parts = name.split(b"/")
+    if not 0 <= len(frame) - start <= MAX_CHUNK:
+        raise WireError(f"a FILE_DATA frame must hold a name, and at most {MAX_CHUNK} bytes")
+    if len(name) > MAX_NAME or len(parts) > MAX_DEPTH + 1 or max(map(len, parts)) > MAX_NAME_PART:
+        raise WireError("a file's name is too long")
+    try:
+        return name.decode(), memoryview(frame)[start:]
+    except UnicodeDecodeError:
+        raise WireError("a file's name must be UTF-8") from None
