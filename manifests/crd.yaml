@@ -855,8 +855,9 @@ spec:
                         maxLength: 253
                         minLength: 1
                   files:
-                    description: Patterns for the program's own log files, which are kept as those under `$JOBSCRIBE_LOG_DIR`
-                      are.
+                    description: Up to 16 patterns, such as `/opt/app/logs/*.log`, for log files to keep beside
+                      those under `$JOBSCRIBE_LOG_DIR`. A pattern's folder that is on none of the pod's volumes
+                      gets an empty one, which hides what the image has there.
                     type: array
                     maxItems: 16
                     items:

@@ -11,7 +11,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from jobscribe.api import names
 from jobscribe.api.debug import DEBUGS_ITS_MASTER, DEBUGS_ITS_WORKERS, DEBUGS_SOMEONE, Debug
-from jobscribe.api.own_files import FilePatterns
+from jobscribe.api.own_files import FilePatterns, refuse_hidden_program
 from jobscribe.api.problems import first_problem
 from jobscribe.api.properties import ConfigMapKey, reading_levels
 from jobscribe.api.quantities import parse_duration, parse_size
@@ -99,7 +99,9 @@ class Logging(Section):
     """A java.util.logging properties file in a ConfigMap. Every JVM of the job picks it up, and its levels
     apply when reading, unless `levels` overrides them."""
     files: FilePatterns = Field([])
-    """Patterns for the program's own log files, which are kept as those under `$JOBSCRIBE_LOG_DIR` are."""
+    """Up to 16 patterns, such as `/opt/app/logs/*.log`, for log files to keep beside those under
+    `$JOBSCRIBE_LOG_DIR`. A pattern's folder that is on none of the pod's volumes gets an empty one, which
+    hides what the image has there."""
 
     @property
     def max_file_bytes(self) -> int:
@@ -186,6 +188,8 @@ class Spec(Section):
                 refuse_mounts_by_worker_id(group.template, below, cause=_RANKS_COME_LATER)
             elif group.workers_per_pod > 1 or index > 0:
                 refuse_mounts_by_worker_id(group.template, below)
+        for _, template in self.templates():
+            refuse_hidden_program(template, self.logging.files, ("logging", "files"))
         return self
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from jobscribe.api.program import DEFAULT_VARIABLES, PodSet, expand
 from jobscribe.errors import UserError
 from jobscribe.local.jvm import java_options
+from jobscribe.local.own_files import local_places, log_folder
 from jobscribe.sidecar.shipper import Shipper
 from jobscribe.spool.config import PACKAGED_TAP, Pod
 
@@ -45,7 +46,7 @@ class LocalPod:
         self._spool.mkdir(parents=True)
         config = pods.sidecar(spool=str(self._spool), archive_host=LOOPBACK, archive_port=port)
         config = replace(config, java_options=java_options(pods.job, self._folder))
-        self._shipper = Shipper(config, self.identity, token)
+        self._shipper = Shipper(config, self.identity, token, local_places(pods, self._folder))
         self._stopping = asyncio.Event()
         self._taps: set[asyncio.subprocess.Process] = set()
 
@@ -95,7 +96,7 @@ class LocalPod:
                 )
 
     def _invocation(self, slot: int) -> tuple[list[str], dict[str, str]]:
-        log_dir = self._folder / f"logs-{slot}"
+        log_dir = log_folder(self._folder, slot)
         log_dir.mkdir()
         container = self._pods.container
         variables = self._pods.variables(slot, master_host=LOOPBACK, log_dir=str(log_dir))

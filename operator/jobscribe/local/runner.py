@@ -25,7 +25,7 @@ from jobscribe.record.model import RunInfo, now
 from jobscribe.spool.config import PACKAGED_TAP
 
 MAX_LOCAL_WORKERS = 256
-_FILES_FOR_EACH_WORKER = 16
+_FILES_FOR_EACH_WORKER = 48
 
 
 def _check(job: Job) -> None:

@@ -4,17 +4,23 @@ import asyncio
 import contextlib
 import logging
 import os
+import resource
 import signal
 import sys
 from pathlib import Path
 
-from jobscribe import logsetup
+from jobscribe import __version__, logsetup
 from jobscribe.probes import serve_probes
 from jobscribe.sidecar import metrics
+from jobscribe.sidecar.files.own_log import OwnLog
 from jobscribe.sidecar.shipper import Shipper
 from jobscribe.sidecar.watch import SETTLE_SECONDS
 from jobscribe.spool import config as variables
 from jobscribe.spool.config import Pod, SidecarConfig
+from jobscribe.spool.places import PLACES_VARIABLE, places_from_json
+
+# Enough for each of the program's own files that is followed.
+_OPEN_FILES = 16384
 
 log = logging.getLogger("jobscribe.sidecar")
 
@@ -36,14 +42,25 @@ async def _flush(shipper: Shipper, seconds: float) -> int:
     return 1
 
 
+def _allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
+
+
 async def main() -> int:
     stopped = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
     config = SidecarConfig.from_json(os.environ[variables.CONFIG_VARIABLE])
     pod = Pod(*(os.environ[name] for name in variables.POD_VARIABLES))
+    own_log = OwnLog(Path(config.spool))
+    own_log.setFormatter(logging.getLogger().handlers[0].formatter)
+    logging.getLogger().addHandler(own_log)
+    log.info("jobscribe %s, in pod %s on node %s", __version__, pod.name, pod.node)
+    places = [[*listed, own_log.place] for listed in places_from_json(os.environ.get(PLACES_VARIABLE, "[]"))]
+    _allow_open_files()
     # Kept in memory, since the Secret is deleted with the job while the last bytes are still on their way.
-    shipper = Shipper(config, pod, Path(config.token_file).read_text().strip())
+    shipper = Shipper(config, pod, Path(config.token_file).read_text().strip(), places)
     metrics.SPOOL.set_function(shipper.spool_size)
     metrics.LAG_BYTES.set_function(lambda: sum(backlog.size for backlog in shipper.backlogs()))
     metrics.LAG_SECONDS.set_function(lambda: max((each.seconds for each in shipper.backlogs()), default=0))

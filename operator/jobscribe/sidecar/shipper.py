@@ -9,11 +9,13 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from jobscribe.sidecar.files.couriers import Couriers
 from jobscribe.sidecar.shipment import Shipment
 from jobscribe.sidecar.watch import Leaving, Watch
 from jobscribe.spool.backlog import Backlog
 from jobscribe.spool.config import Pod, SidecarConfig
 from jobscribe.spool.folder import Folder, take_pokes
+from jobscribe.spool.places import Places
 from jobscribe.spool.start import START_NAME, Start
 
 _LEAVING_MARKER = "leaving"
@@ -24,7 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class Shipper:
-    def __init__(self, config: SidecarConfig, pod: Pod, token: str) -> None:
+    def __init__(self, config: SidecarConfig, pod: Pod, token: str, places: Places | None = None) -> None:
+        self._couriers = Couriers(config, places or [])
         self._config, self._pod, self._token = config, pod, token
         self._spool = Folder(Path(config.spool))
         self._doorbell = self._spool.make_pipe("doorbell")
@@ -81,6 +84,7 @@ class Shipper:
             loop.remove_reader(self._doorbell)
             os.close(self._doorbell)
             self._spool.close()
+            self._couriers.close()
 
     def _open_new_starts(self) -> list[str]:
         opened = []
@@ -99,10 +103,11 @@ class Shipper:
                     other.superseded.set()
             watch = Watch(start, self._leaving, stop_hook=self._config.stop_hook)
             worker = self._config.worker(self._pod.ordinal, slot)
+            courier = self._couriers.of(slot, worker)
             self._active[name] = (
                 slot,
                 watch,
-                Shipment(watch, self._config, self._pod, worker=worker, token=self._token),
+                Shipment(watch, self._config, self._pod, worker=worker, token=self._token, courier=courier),
             )
             opened.append(name)
         # Dead taps first, whatever the clock in their names says.
