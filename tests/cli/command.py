@@ -45,6 +45,9 @@ class Running:
                 preexec_fn=_heed_ctrl_c,
             )
 
+    def out(self) -> bytes:
+        return self._out.read_bytes()
+
     def wait_for_out(self, text: bytes) -> None:
         self._wait_for(self._out, text)
 

@@ -3,6 +3,8 @@
 import json
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -87,6 +89,23 @@ class Access:
         except ValueError:
             raise self.unreachable("its answer is not that of a Kubernetes API server") from None
         return answer
+
+    def stream(self, path: str, *, query: dict[str, str]) -> Iterator[bytes]:
+        """An answer as it comes, however long it is quiet. A broken connection just ends it."""
+        try:
+            response = self._pool.request(
+                "GET",
+                f"{self.host}{path}?{urlencode(query)}",
+                headers=self.credentials(),
+                timeout=urllib3.Timeout(connect=_TIMEOUT.connect_timeout, read=None),
+                preload_content=False,
+            )
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self.unreachable(error) from None
+        with closing(response), suppress(urllib3.exceptions.HTTPError):
+            if response.status >= 300:
+                raise self.refusal(response.status, response.read())
+            yield from response.stream()
 
     def unreachable(self, why: object) -> Unreachable:
         while isinstance(why, Exception) and (inner := getattr(why, "reason", None) or why.__cause__):

@@ -27,16 +27,8 @@ class Tunnel:
     """Enough of a socket for http.client."""
 
     def __init__(self, access: Access, pod: str, port: int, *, timeout: float) -> None:
-        address = "ws" + access.host.removeprefix("http")
-        url = f"{address}/api/v1/namespaces/{access.namespace}/pods/{pod}/portforward?ports={port}"
-        try:
-            self._socket = _connect(access, url)
-        except websocket.WebSocketBadStatusException as error:
-            refusal = access.refusal(error.status_code, error.resp_body or b"")
-            # The pod may be between two lives.
-            raise (refusal if error.status_code in (401, 403) else Unreachable(refusal.cause)) from None
-        except (websocket.WebSocketException, OSError) as error:
-            raise access.unreachable(error) from None
+        path = f"/api/v1/namespaces/{access.namespace}/pods/{pod}/portforward?ports={port}"
+        self._socket = open_channels(access, path, ["v4.channel.k8s.io"])
         self._socket.settimeout(timeout)
 
     def sendall(self, data: bytes) -> None:
@@ -45,6 +37,15 @@ class Tunnel:
                 self._socket.send_binary(bytes([_DATA]) + data[start : start + _FRAME])
         except websocket.WebSocketException as error:
             raise ConnectionError(str(error)) from None
+
+    def ping(self) -> None:
+        with suppress(websocket.WebSocketException):
+            self._socket.ping()
+
+    def abort(self) -> None:
+        """Wakes another thread that is reading."""
+        with suppress(OSError, AttributeError):
+            self._socket.abort()  # type: ignore[no-untyped-call]
 
     def makefile(self, mode: str) -> io.BufferedReader:
         return io.BufferedReader(_Incoming(self._socket), 1 << 16)
@@ -59,7 +60,18 @@ class Tunnel:
         self._socket.shutdown()  # type: ignore[no-untyped-call]
 
 
-def _connect(access: Access, url: str) -> websocket.WebSocket:
+def open_channels(access: Access, path: str, protocols: list[str]) -> websocket.WebSocket:
+    try:
+        return _connect(access, f"ws{access.host.removeprefix('http')}{path}", protocols)
+    except websocket.WebSocketBadStatusException as error:
+        refusal = access.refusal(error.status_code, error.resp_body or b"")
+        # The pod may be between two lives.
+        raise (refusal if error.status_code in (401, 403) else Unreachable(refusal.cause)) from None
+    except (websocket.WebSocketException, OSError) as error:
+        raise access.unreachable(error) from None
+
+
+def _connect(access: Access, url: str, protocols: list[str]) -> websocket.WebSocket:
     """The library's create_websocket would wait for ever on a server that does not answer."""
     settings = access.configuration
     tls = {
@@ -69,7 +81,7 @@ def _connect(access: Access, url: str) -> websocket.WebSocket:
         "keyfile": settings.key_file,
         "server_hostname": settings.tls_server_name,
     }
-    options: dict[str, Any] = {"header": access.credentials(), "subprotocols": ["v4.channel.k8s.io"]}
+    options: dict[str, Any] = {"header": access.credentials(), "subprotocols": protocols}
     if settings.proxy:
         websocket_proxycare(options, settings, url, None)  # type: ignore[no-untyped-call]
     given = {name: value for name, value in tls.items() if value is not None}

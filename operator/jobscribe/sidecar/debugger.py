@@ -10,28 +10,20 @@ import socket
 import sys
 
 from jobscribe.sidecar.watch import first_of
+from jobscribe.spool.java import LOOPBACK, agent_option, permit_entries
 from jobscribe.wire.channel import Channel, Kind, Message
 
-# In a permit, this has the tap add to the variable, whose value only the container knows.
-ADD_JAVA_OPTIONS = "+JAVA_TOOL_OPTIONS"
 WAITING, ATTACHED = "waiting", "attached"
-LOOPBACK = "127.0.0.1"
 _LISTENING, _CONNECTED = "0A", "01"
 _POLL_SECONDS = 0.5
 # The first socket must be seen before a debugger has come and gone. But a program that is no JVM opens none.
 _EAGER_LOOKS, _EAGER_SECONDS = 600, 0.1
 
 
-def agent_option(port: int, *, wait: bool) -> str:
-    suspend = "y" if wait else "n"
-    return f"-agentlib:jdwp=transport=dt_socket,server=y,suspend={suspend},address={LOOPBACK}:{port}"
-
-
 def java_additions(options: str, welcome: Message) -> dict[str, str]:
     """For the permit. `options` are those that every worker of the pod gets."""
-    if debugger := welcome.get("debugger"):
-        options = f"{options} {agent_option(debugger['port'], wait=debugger['wait'])}".strip()
-    return {ADD_JAVA_OPTIONS: options} if options else {}
+    debugger = welcome.get("debugger")
+    return permit_entries(options, agent_option(debugger["port"], wait=debugger["wait"]) if debugger else "")
 
 
 def sockets_on(port: int) -> dict[str, str]:

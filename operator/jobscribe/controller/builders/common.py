@@ -9,6 +9,8 @@ Object = dict[str, Any]
 
 # The image's own user.
 IMAGE_UID = 65532
+IMAGE_TAP = "/usr/local/bin/jobscribe-tap"
+LOG_DIR = f"{names.POD_MOUNT}/files"
 
 
 def own_container(name: str, command: list[str], settings: Settings) -> Object:

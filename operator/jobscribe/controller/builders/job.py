@@ -15,6 +15,10 @@ def run_labels(job: str, run: str) -> dict[str, str]:
     return {names.JOB_LABEL: job, names.RUN_LABEL: run}
 
 
+def master_host(first: PodSet, namespace: str) -> str:
+    return f"{first.name}-0.{first.job.name}.{namespace}.svc"
+
+
 def headless_service(submission: Submission) -> Object:
     spec = {
         "clusterIP": "None",
@@ -43,7 +47,7 @@ def stateful_set(
     labels = selector | {names.ROLE_LABEL: "master" if pods.first_worker == MASTER else "worker"}
     wiring = Wiring(
         token_secret=_token_secret_name(submission),
-        master_host=f"{submission.pod_sets[0].name}-0.{submission.name}.{submission.namespace}.svc",
+        master_host=master_host(submission.pod_sets[0], submission.namespace),
         archive_host=f"{names.archive_name(submission.claim)}.{submission.namespace}.svc",
         archive_address=archive_address,
     )

@@ -1,0 +1,34 @@
+"""A pod that the CLI makes for itself: its state, its output, and its end."""
+
+from collections.abc import Iterator
+
+from jobscribe.kube import survey
+from jobscribe.kube.access import Access, Object
+
+
+class LonePod:
+    def __init__(self, access: Access, name: str, container: str) -> None:
+        self.access, self.name, self.container = access, name, container
+        self._pods = f"/api/v1/namespaces/{access.namespace}/pods"
+        self.path = f"{self._pods}/{name}"
+
+    def create(self, manifest: Object) -> None:
+        self.access.request("POST", self._pods, manifest, query={"fieldManager": "jobscribe"})
+
+    def get(self) -> Object | None:
+        return self.access.find(self.path)
+
+    def warnings(self) -> dict[str, str]:
+        """By reason, the message of its latest Warning Event."""
+        fields = f"involvedObject.name={self.name},type=Warning"
+        events = survey.items_if_allowed(self.access, "events", self.access.namespace, fields=fields) or []
+        return {event["reason"]: event.get("message", "") for event in events}
+
+    def output(self, container: str | None = None) -> Iterator[bytes]:
+        """From its start, until it ends or the connection breaks."""
+        query = {"container": container or self.container, "follow": "true"}
+        return self.access.stream(f"{self.path}/log", query=query)
+
+    def delete(self) -> None:
+        if self.get():
+            self.access.request("DELETE", self.path)

@@ -1,0 +1,108 @@
+"""`jobscribe debug`, with jdb and with debugpy."""
+
+import json
+import signal
+import socket
+from typing import BinaryIO
+
+from tests.cli.command import Running
+from tests.e2e.harness import GATE, Manifest
+from tests.e2e.harness.kubectl import TIMEOUT
+from tests.jdk import Jdb
+
+DEBUGPY = """
+import debugpy
+debugpy.listen(5678)
+print("listening")
+debugpy.wait_for_client()
+answer = 41
+debugpy.breakpoint()
+print("The answer is", answer)
+"""
+
+
+def address_from(forwarder: Running) -> str:
+    forwarder.wait_for_out(b"\n")
+    return forwarder.out().decode().strip()
+
+
+def test_example_waits_until_jdb_attaches_and_changes_it(namespace, jvm_jobs, ask, tmp_path):
+    job = namespace.submit(jvm_jobs.example("debug"))
+    forwarder = ask.start("debug", "debug", "-w", "1", "--listen", "0")
+    address = address_from(forwarder)
+
+    assert ask.wait_why(job, "WaitsForDebugger")["verdict"] == "Worker 1 waits for a debugger."
+    assert b"Worker 1 waits for a debugger." in ask("queue").out
+    assert "no port for a debugger" in ask.refusal("debug", "debug", "-w", "0")
+    table = namespace.kubectl.exec("debug-0-0", "cat", "/proc/net/tcp", "/proc/net/tcp6").decode()
+    rows = [row.split() for row in table.splitlines()]
+    assert [row[1] for row in rows if row[1].endswith(f":{5005:04X}") and row[3] == "0A"] == ["0100007F:138D"]
+
+    with Jdb(address, tmp_path / "jdb") as jdb:
+        jdb.stop_in("Worker.report")
+        ask.wait_why(job, "")
+        assert b"debugger" not in ask("queue").out
+        jdb.tell("set Worker.answer = 42", "= 42")
+        jdb.tell("cont", "The application exited")
+
+    job.wait_complete()
+    assert job.log(1).endswith(b"The answer is 42\n")
+    assert job.log(0).endswith(b"The answer is 41\n") and b"jdwp" not in job.log(0)
+    assert forwarder.finish().code == 0
+
+
+class Adapter:
+    """Enough of the Debug Adapter Protocol to stop a program and change a variable."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._sent, self._heard = stream, 0, []
+
+    def send(self, command: str, **arguments: object) -> None:
+        self._sent += 1
+        body = json.dumps({"seq": self._sent, "type": "request", "command": command, "arguments": arguments})
+        self._stream.write(f"Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        self._stream.flush()
+
+    def wait(self, **fields: object) -> Manifest:
+        while not (found := [each for each in self._heard if fields.items() <= each.items()]):
+            length = int(self._stream.readline().partition(b":")[2])
+            self._heard.append(json.loads(self._stream.read(len(b"\r\n") + length)))
+        assert found[0].get("success", True), found[0]
+        return found[0].get("body", {})
+
+    def ask(self, command: str, **arguments: object) -> Manifest:
+        self.send(command, **arguments)
+        return self.wait(request_seq=self._sent)
+
+
+def test_port_serves_debugpy_on_the_master(namespace, jvm_jobs, ask):
+    manifest = jvm_jobs.shell(
+        "py", "true", master=f'echo up; {GATE}; echo "$SOURCE" >/tmp/p.py; python3 /tmp/p.py'
+    )
+    manifest["spec"]["master"]["template"]["spec"]["containers"][0]["env"] = [
+        {"name": "SOURCE", "value": DEBUGPY}
+    ]
+    job = namespace.submit(manifest)
+    forwarder = ask.start("debug", "py", "-w", "master", "--port", "5678", "--listen", "0")
+    host, port = address_from(forwarder).split(":")
+
+    with socket.create_connection((host, int(port)), TIMEOUT) as early:
+        assert early.recv(1) == b""
+    forwarder.wait_for_err("nothing listens on port 5678 in pod py-jm-0")
+    namespace.kubectl.wait_ready("py-jm-0")
+    job.open_gate("jm-0")
+    job.wait_log(-1, b"listening")
+    with socket.create_connection((host, int(port)), TIMEOUT) as client, client.makefile("rwb") as stream:
+        adapter = Adapter(stream)
+        adapter.ask("initialize", adapterID="debugpy")
+        adapter.send("attach", justMyCode=True)
+        adapter.wait(event="initialized")
+        adapter.ask("configurationDone")
+        thread = adapter.wait(event="stopped")["threadId"]
+        frame = adapter.ask("stackTrace", threadId=thread)["stackFrames"][0]["id"]
+        adapter.ask("evaluate", expression="answer = 42", frameId=frame, context="repl")
+        forwarder.process.send_signal(signal.SIGINT)
+        assert forwarder.finish().code == 128 + signal.SIGINT
+
+    job.wait_complete()
+    assert b"The answer is 42\n" in job.log(-1)

@@ -1,0 +1,101 @@
+"""`jobscribe rerun`, as a user who holds only the edit role."""
+
+import os
+import pty
+import signal
+import subprocess
+from contextlib import suppress
+
+import yaml
+
+from tests.cli.command import BIN
+from tests.e2e.harness import Namespace, pod_spec
+from tests.e2e.harness.kubectl import TIMEOUT, eventually
+
+
+def wait_no_rerun_is_left(namespace: Namespace) -> None:
+    eventually(lambda: not namespace.kubectl.items("pods", "jobscribe.dev/rerun"), "the reruns' pods to go")
+
+
+def test_example_fails_again_alone_after_its_job_is_deleted(namespace, jobs, ask):
+    kubectl = namespace.kubectl
+    job = namespace.submit(jobs.example("rerun"))
+    job.wait_failed("BackoffLimitExceeded")
+    path = job.status()["path"]
+    kubectl("delete", "djob", "rerun")
+    record = job.volume.files(path)
+
+    again = ask.start("rerun", "rerun", "-w", "2", "--attempt", "0")
+    shell = ask.start(
+        "rerun", "rerun", "-w", "2", "--shell", stdin=b'echo "$SHARD"; SHARD=mine "$@"; exit 7\n'
+    )
+    manifest = ask("rerun", "rerun", "-w", "3", "--dry-run").out
+    kubectl.run("create", "-f", "-", stdin=manifest)
+
+    outcome = again.finish()
+    assert outcome.code == 1, outcome.err
+    assert b"Attempt 0 on shard-2.csv\n" in outcome.out and b"ZeroDivisionError" in outcome.out
+    outcome = shell.finish()
+    assert (outcome.code, outcome.out) == (7, b"shard-2.csv\nAttempt 1 on mine\n"), outcome.err
+    assert "ZeroDivisionError" in outcome.err
+    name = yaml.safe_load(manifest)["metadata"]["name"]
+    eventually(
+        lambda: kubectl.get("pod", name)["status"]["phase"] == "Succeeded", "the printed pod to succeed"
+    )
+    assert kubectl("logs", name) == "Attempt 0 on shard-3.csv\nThe mean is 12.0\n"
+    kubectl("delete", "pod", name)
+    wait_no_rerun_is_left(namespace)
+    assert job.volume.files(path) == record
+    assert job.volume.names("rerun") == [path.rpartition("/")[2], "logs"]
+
+
+def test_environment_and_digest_are_the_originals_beside_a_live_job(namespace, jobs, ask, need):
+    kubectl = namespace.kubectl
+    script = 'echo "$0"; env | sort; touch $JOBSCRIBE_LOG_DIR/x; echo end; exec sleep 3600'
+    manifest = jobs.command("live", ["sh", "-c", script, "$(POD) $$(POD)"], replicas=2)
+    pod_spec(manifest)["containers"][0] |= {
+        "image": f"{namespace.target.image.rpartition(':')[0]}@{need('digest')}",
+        "env": [{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+        "envFrom": [{"configMapRef": {"name": "settings"}}],
+    }
+    pod_spec(manifest)["terminationGracePeriodSeconds"] = 1
+    kubectl("create", "configmap", "settings", "--from-literal=COLOUR=red")
+    job = namespace.submit(manifest)
+    original = job.wait_log(1, b"end\n")
+    image_id = eventually(lambda: job.attempts()[-1]["image_id"], "the digest to be recorded")
+    kubectl("delete", "configmap", "settings")
+
+    rerun = ask.start("rerun", "live", "-w", "1")
+    rerun.wait_for_err("needs ConfigMap settings, which does not exist")
+    kubectl("create", "configmap", "settings", "--from-literal=COLOUR=red")
+    rerun.wait_for_out(b"end\n")
+
+    [pod] = kubectl.items("pods", "jobscribe.dev/rerun=live")
+    assert pod["status"]["containerStatuses"][0]["imageID"] == image_id
+    assert len(job.pods()) == 2 and ask.why(job)["cause"] == ""
+    rerun.process.send_signal(signal.SIGINT)
+    outcome = rerun.finish()
+    assert outcome.out == original and original.startswith(b"live-0-1 $(POD)\n")
+    assert "the job has not ended" in outcome.err
+    wait_no_rerun_is_left(namespace)
+    assert job.outcomes() == [(0, None), (1, None)]
+
+
+def test_shell_on_a_terminal_shows_its_prompt_and_knows_its_size(namespace, jobs, ask):
+    namespace.submit(jobs.shell("lead", "true", master="echo leading")).wait_complete()
+    ours, theirs = pty.openpty()
+    subprocess.run(["stty", "rows", "31", "cols", "97"], stdin=theirs, check=True)
+    command = [BIN / "jobscribe", "rerun", "lead", "-w", "master", "--shell"]
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=ask.env) as process:
+        os.close(theirs)
+        shown = b""
+        while b"@lead-jm-0:" not in shown:
+            shown += os.read(ours, 1 << 16)
+        os.write(ours, b'stty size; "$@"; exit 3\r')
+        with suppress(OSError):
+            while data := os.read(ours, 1 << 16):
+                shown += data
+        os.close(ours)
+        assert process.wait(TIMEOUT) == 3, shown
+    assert b"31 97\r\nleading\r\n" in shown
+    wait_no_rerun_is_left(namespace)
