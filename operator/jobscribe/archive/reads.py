@@ -45,6 +45,9 @@ async def serving_reads(volume: Path, port: int, retention: Retention) -> AsyncI
     app.router.add_post(routes.COPY, server.stream, name="copy")
     app.router.add_post(routes.FILES, server.listing, name="files")
     app.router.add_post(routes.FILE, server.stream, name="file")
+    app.router.add_post(routes.PAGE, server.lasting, name="page")
+    app.router.add_post(routes.SEARCH, server.lasting, name="search")
+    app.router.add_get(routes.TIMELINE, server.listing, allow_head=False, name="timeline")
     app.router.add_post(routes.PRUNE, server.prune)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
@@ -127,6 +130,11 @@ class _Server:
     async def listing(self, request: web.Request) -> web.StreamResponse:
         route = {"name": request.match_info.route.name, "job": request.query.get("job"), **request.match_info}
         return await self._relay(request, route, self._listings, "application/json")
+
+    async def lasting(self, request: web.Request) -> web.StreamResponse:
+        """A listing that may take seconds, and must not keep `why` waiting."""
+        route = {"name": request.match_info.route.name, **request.match_info}
+        return await self._relay(request, route, self._streams, "application/json")
 
     async def stream(self, request: web.Request) -> web.StreamResponse:
         route = {"name": request.match_info.route.name, **request.match_info}

@@ -31,8 +31,11 @@ from jobscribe.record.reading.copying import send_run
 from jobscribe.record.reading.dossier import read_dossiers, read_space
 from jobscribe.record.reading.events import Idle
 from jobscribe.record.reading.frames import Failure, Framed
+from jobscribe.record.reading.log_page import PageRequest, read_page
+from jobscribe.record.reading.log_search import SearchRequest, search_log
 from jobscribe.record.reading.reader import read_logs
 from jobscribe.record.reading.run_files import list_run_files, send_run_file
+from jobscribe.timeline.build import timeline_of
 
 _STREAMS = ("logs", "copy", "file")
 _BUFFER = 1 << 16
@@ -135,6 +138,12 @@ def _listing(volume: Path, route: dict[str, str], body: bytes) -> Record:
     if route["name"] == "runs":
         return read_catalog(volume, route.get("job"))
     paths = RunPaths(volume, route["job"], route["run"])
+    if route["name"] == "page":
+        return read_page(paths, PageRequest.model_validate_json(body), served=True)
+    if route["name"] == "search":
+        return search_log(paths, SearchRequest.model_validate_json(body))
+    if route["name"] == "timeline":
+        return timeline_of(paths)
     return list_run_files(paths, routes.FilesRequest.model_validate_json(body).prefix)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from jobscribe.cli.sources.jobs import JobState
 from jobscribe.record.model import RunInfo
@@ -12,6 +12,11 @@ from jobscribe.record.reading.copying import Copied, CopyEvent
 from jobscribe.record.reading.dossier import Dossier
 from jobscribe.record.reading.events import Event, Query
 from jobscribe.record.reading.run_files import RunFile
+
+if TYPE_CHECKING:
+    from jobscribe.record.reading.log_page import LogPage, PageRequest
+    from jobscribe.record.reading.log_search import Matches, SearchRequest
+    from jobscribe.timeline.model import Timeline
 
 
 class Volume(Protocol):
@@ -37,6 +42,12 @@ class Volume(Protocol):
 
     def read_file(self, run: RunInfo, path: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         """A range of one of those, as far as it reaches now. Raises UserError if there is no such file."""
+
+    def page(self, run: RunInfo, asked: "PageRequest") -> "LogPage": ...
+
+    def search(self, run: RunInfo, asked: "SearchRequest") -> "Matches": ...
+
+    def timeline(self, run: RunInfo) -> "Timeline": ...
 
     def prune(self, rule: Rule, *, dry_run: bool) -> Report: ...
 

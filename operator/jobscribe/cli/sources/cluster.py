@@ -22,6 +22,7 @@ class Cluster:
     def __init__(self, access: Access, claim: str | None) -> None:
         self.access = access
         self._claim = claim
+        self._warned: set[str] = set()
 
     @property
     def title(self) -> str:
@@ -48,7 +49,9 @@ class Cluster:
                 cause = f"The archive pod {pod.name} of claim {pod.claim} is not running: {pod.trouble}."
                 if all(other.trouble for other in chosen):
                     raise Unreachable(cause, fix=self._look_at(pod.name))
-                terminal.warn(f"{cause} Its runs are left out.")
+                if cause not in self._warned:
+                    self._warned.add(cause)
+                    terminal.warn(f"{cause} Its runs are left out.")
         claims = [pod.claim for pod in chosen if not pod.trouble]
         return [self.volume(claim, among=claims) for claim in claims]
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jobscribe.cli.sources.base import Volume
 from jobscribe.errors import UserError
@@ -17,6 +18,11 @@ from jobscribe.record.reading.events import Cursor, Event, Query
 from jobscribe.record.reading.reader import read_logs
 from jobscribe.record.reading.run_files import RunFile, list_run_files, send_run_file
 from jobscribe.record.reading.watch import is_locked
+
+if TYPE_CHECKING:
+    from jobscribe.record.reading.log_page import LogPage, PageRequest
+    from jobscribe.record.reading.log_search import Matches, SearchRequest
+    from jobscribe.timeline.model import Timeline
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,22 @@ class Folder:
     def read_file(self, run: RunInfo, path: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         events = send_run_file(self.paths(run), path, start, stop)
         return (event.data for event in events if isinstance(event, Chunk))
+
+    def page(self, run: RunInfo, asked: "PageRequest") -> "LogPage":
+        from jobscribe.record.reading.log_page import read_page
+
+        return read_page(self.paths(run), asked)
+
+    def search(self, run: RunInfo, asked: "SearchRequest") -> "Matches":
+        from jobscribe.cli.sources.search_child import search_apart
+        from jobscribe.record.reading.log_search import search_log
+
+        return (search_apart if asked.regex else search_log)(self.paths(run), asked)
+
+    def timeline(self, run: RunInfo) -> "Timeline":
+        from jobscribe.timeline.build import timeline_of
+
+        return timeline_of(self.paths(run))
 
     def prune(self, rule: Rule, *, dry_run: bool) -> Report:
         selection = Selection(self.path, rule, served=False)

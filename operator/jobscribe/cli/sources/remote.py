@@ -4,7 +4,7 @@ import http.client
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,6 +19,11 @@ from jobscribe.record.reading.copying import Chunk, Copied, CopyEvent
 from jobscribe.record.reading.dossier import Dossier, Dossiers, Space
 from jobscribe.record.reading.events import Cursor, Event, Query, Started
 from jobscribe.record.reading.run_files import Opened, RunFile, RunFiles
+
+if TYPE_CHECKING:
+    from jobscribe.record.reading.log_page import LogPage, PageRequest
+    from jobscribe.record.reading.log_search import Matches, SearchRequest
+    from jobscribe.timeline.model import Timeline
 
 # A reader that lives sends something every few seconds.
 SILENCE = 45.0
@@ -100,6 +105,21 @@ class RemoteVolume:
                         yield event.data
 
         return self._persist(ask, _PATIENCE)
+
+    def page(self, run: RunInfo, asked: "PageRequest") -> "LogPage":
+        from jobscribe.record.reading.log_page import LogPage
+
+        return self._listing(LogPage, routes.PAGE.format(job=run.job, run=run.run), asked)
+
+    def search(self, run: RunInfo, asked: "SearchRequest") -> "Matches":
+        from jobscribe.record.reading.log_search import Matches
+
+        return self._listing(Matches, routes.SEARCH.format(job=run.job, run=run.run), asked)
+
+    def timeline(self, run: RunInfo) -> "Timeline":
+        from jobscribe.timeline.model import Timeline
+
+        return self._listing(Timeline, routes.TIMELINE.format(job=run.job, run=run.run))
 
     def prune(self, rule: Rule, *, dry_run: bool) -> Report:
         # Asked once: a second answer would leave out what the first request removed.

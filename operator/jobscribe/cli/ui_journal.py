@@ -1,0 +1,82 @@
+"""A run's journal for the web page: sorted, filtered and paged. It is fetched once, as it grows."""
+
+import json
+import threading
+from collections import Counter
+from typing import NamedTuple
+
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from jobscribe.cli.sources.base import Run
+from jobscribe.record.journal import Entry, Kind
+from jobscribe.record.model import Record, Time
+
+_FILE = "journal.jsonl"
+PAGE = 100
+_ROUTINE = (Kind.COUNTS, Kind.DECISION, Kind.REPEATED, Kind.IMAGE)
+
+
+class JournalRequest(BaseModel):
+    # A kind, or "all". The default leaves out routine bookkeeping.
+    kind: str = ""
+    worker: int | None = None
+    text: str = ""
+    page: NonNegativeInt = 0
+
+
+class JournalPage(Record):
+    entries: list[Entry]
+    page: int
+    page_size: int = PAGE
+    matching: int
+    kinds: dict[str, int]
+
+
+class _Line(NamedTuple):
+    time: Time
+    kind: str
+    worker: int | None
+    stored: bytes
+
+
+class JournalCopy:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._lock = threading.Lock()
+        self._lines: list[_Line] = []
+        self._offset = 0
+
+    def page(self, asked: JournalRequest) -> JournalPage:
+        with self._lock:
+            self._catch_up()
+            lines = sorted(self._lines, key=lambda line: line.time)
+        text = json.dumps(asked.text, ensure_ascii=False)[1:-1].lower()
+        matching = [
+            line
+            for line in lines
+            if (asked.kind in ("all", line.kind) if asked.kind else line.kind not in _ROUTINE)
+            and asked.worker in (None, line.worker)
+            and (not text or text in line.stored.decode().lower())
+        ]
+        page = min(asked.page, max(0, len(matching) - 1) // PAGE)
+        return JournalPage(
+            entries=[Entry.model_validate_json(line.stored) for line in matching[page * PAGE :][:PAGE]],
+            page=page,
+            matching=len(matching),
+            kinds=Counter(line.kind for line in lines),
+        )
+
+    def _catch_up(self) -> None:
+        volume, info = self._run.volume, self._run.info
+        if not any(file.path == _FILE and file.size > self._offset for file in volume.files(info, _FILE)):
+            return
+        rest = b""
+        for data in volume.read_file(info, _FILE, self._offset):
+            *whole, rest = (rest + data).split(b"\n")
+            for stored in whole:
+                self._offset += len(stored) + 1
+                try:
+                    entry = Entry.model_validate_json(stored)
+                except ValidationError:
+                    continue
+                self._lines.append(_Line(entry.time, entry.kind, entry.worker, stored))

@@ -1,0 +1,44 @@
+"""Any site that the user has open can send requests to a port of this machine. None may read an answer."""
+
+import re
+from email.message import Message
+
+from jobscribe.errors import UserError
+
+# With any port, since ssh may forward this one to another.
+_LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "require-trusted-types-for 'script'",
+)
+HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def refusal(headers: Message, *, is_page: bool) -> UserError | None:
+    """A link on another site may lead to the page, which holds nothing of any run until it asks."""
+    hosts = headers.get_all("Host", [])
+    if len(hosts) != 1 or not _LOOPBACK.fullmatch(hosts[0]):
+        return UserError(
+            "This server answers only to localhost.", fix="Use the address that jobscribe ui printed."
+        )
+    is_foreign = any(
+        origin.lower() != f"http://{hosts[0].lower()}" for origin in headers.get_all("Origin", [])
+    )
+    if is_foreign or not (is_page or headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")):
+        return UserError("This server answers only its own page.")
+    return None

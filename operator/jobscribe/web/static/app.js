@@ -1,0 +1,60 @@
+// Shows the view that the address names.
+import { go, isForBrowser } from "./address.js";
+import { Refusal, get, refusals, turns } from "./api.js";
+import { fill, problem } from "./dom.js";
+import { parseWorker } from "./format.js";
+import { showJobs } from "./jobs-view.js";
+import { onKeys } from "./keys.js";
+import { showLog } from "./log-view.js";
+import { showRun } from "./run-view.js";
+import { showTrail } from "./trail.js";
+
+const main = document.querySelector("main");
+const forever = new AbortController().signal;
+const nextView = turns(forever);
+
+async function show(signal) {
+  const [top, job, run, logs, word, ...rest] = location.pathname.split("/").filter(Boolean);
+  const worker = parseWorker(word);
+  if (!top || (top === "jobs" && !run)) return showJobs(main, job, signal);
+  if (top === "jobs" && !logs) return showRun(main, { job, run }, signal);
+  if (top === "jobs" && logs === "logs" && worker !== null && !rest.length) return showLog(main, { job, run }, worker, signal);
+  showTrail({}, "Not found");
+  throw new Refusal({ cause: "There is no such page." });
+}
+
+function route() {
+  fill(main).className = "";
+  show(nextView()).catch(
+    refusals((error) => {
+      nextView();
+      fill(main, problem(error)).className = "";
+    }),
+  );
+}
+
+addEventListener("popstate", () => {
+  main.focus({ preventScroll: true });
+  route();
+});
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[href]:not([download])");
+  if (!link || event.defaultPrevented || isForBrowser(event)) return;
+  event.preventDefault();
+  go(link.href);
+});
+
+const showKeys = () => document.getElementById("keys").showModal();
+document.getElementById("show-keys").addEventListener("click", showKeys);
+onKeys(
+  {
+    "?": showKeys,
+    "/": () => main.querySelector("input[type=search]")?.select(),
+    u: () => document.querySelector("#trail a:last-of-type")?.click(),
+  },
+  forever,
+);
+
+route();
+const place = document.getElementById("place");
+place.title = place.textContent = (await get("/api/place", forever)).title;

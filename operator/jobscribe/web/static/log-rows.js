@@ -1,0 +1,107 @@
+// The rows of a log that are in the page, and their elements. A row's `start` and `stop` are [file, entry, offset].
+import { coloured, lastDrawing } from "./ansi.js";
+import { h } from "./dom.js";
+import { clock, counted, day } from "./format.js";
+
+const LONGEST_ROW = 8192;
+const LOSSES = {
+  gap: (row) => `A gap: ${counted(row.count, "byte")} of ${row.stream} were dropped here, from a full spool.`,
+  rotated: (row) => `${counted(row.count, "earlier byte")} were rotated away, since the job sets logging.maxFiles.`,
+  missing: (row) => `${counted(row.count, "byte")} are missing here from the log's files.`,
+};
+
+export const offsetOf = (place) => place[2];
+
+export class LogRows {
+  rows = [];
+
+  /** `linkTo` gives the address of an offset, and `attemptStarts` the words between two attempts. */
+  constructor(element, { linkTo, attemptStarts }) {
+    Object.assign(this, { element, linkTo, attemptStarts });
+  }
+
+  get shown() {
+    return this.rows.filter((row) => row.element);
+  }
+
+  get hiddenLines() {
+    return this.rows.reduce((sum, row) => sum + (row.kind === "hidden" ? row.count : 0), 0);
+  }
+
+  clear() {
+    this.rows = [];
+    this.element.replaceChildren();
+  }
+
+  add(rows, { backward }) {
+    const [earlier, later] = backward ? [rows, this.rows] : [this.rows, rows];
+    const joined = earlier.length && later.length && join(earlier.at(-1), later[0]);
+    if (joined) for (const row of [earlier.pop(), later.shift()]) row.element?.remove();
+    this.rows = [...earlier, ...(joined ? [joined] : []), ...later];
+    this.#draw();
+  }
+
+  drop(rows) {
+    const dropped = new Set(rows);
+    for (const row of rows) row.element?.remove();
+    this.rows = this.rows.filter((row) => !dropped.has(row));
+  }
+
+  /** The first row that is shown and reaches beyond an offset. */
+  at(offset) {
+    return this.shown.find((row) => offsetOf(row.stop) > offset);
+  }
+
+  #draw() {
+    // Each stream's colours, and the latest row that has an attempt and a time.
+    const styles = new Map();
+    let previous;
+    let last;
+    for (const row of this.rows.filter((each) => each.kind !== "hidden")) {
+      const owner = `${row.attempt} ${row.stream}`;
+      const divider = previous && row.time ? this.#divider(previous, row) : "";
+      if (!row.element || (divider && !row.divider)) {
+        row.element?.remove();
+        row.divider = divider;
+        row.element = h("div.entry", null, divider && h("div.divider", null, divider), this.#line(row, styles.get(owner)));
+        if (last) last.after(row.element);
+        else this.element.prepend(row.element);
+      }
+      styles.set(owner, row.style);
+      previous = row.time ? row : previous;
+      last = row.element;
+    }
+  }
+
+  #divider(previous, row) {
+    const words = [
+      day(previous.time) !== day(row.time) && day(row.time),
+      previous.attempt !== row.attempt && this.attemptStarts(previous.attempt, row.attempt),
+    ];
+    return words.filter(Boolean).join(" · ");
+  }
+
+  #line(row, before) {
+    if (row.kind !== "text") return h("div.loss", null, LOSSES[row.kind](row));
+    const { shown, kept } = lastDrawing(row.text.replace(/\n$/, ""));
+    const { nodes, style } = coloured(shown, before);
+    const wasRedrawn = kept.startsWith("\r");
+    row.style = style;
+    const title = `${day(row.time)} ${clock(row.time)} UTC, ${row.stream}, attempt ${row.attempt}`;
+    return h("div.line", { "data-stream": row.stream, "data-open": !row.text.endsWith("\n") },
+      h("a.when", { href: this.linkTo(offsetOf(row.start)), tabindex: -1, title }, clock(row.time)),
+      h("span.text", { title: wasRedrawn && "This line was drawn more than once. The download has every drawing." }, nodes));
+  }
+}
+
+/** The one row that two make, if they are pieces of a line or of a run of hidden or lost bytes. */
+function join(earlier, later) {
+  if (earlier.kind !== later.kind || earlier.kind === "gap") return null;
+  const joined = { ...earlier, element: null, stop: later.stop, count: earlier.count + later.count };
+  if (earlier.kind !== "text") return joined;
+  if (earlier.text.endsWith("\n") || earlier.stream !== later.stream || earlier.attempt !== later.attempt) return null;
+  const ending = later.text.endsWith("\n") ? "\n" : "";
+  const { kept } = lastDrawing(earlier.text + later.text.replace(/\n$/, ""));
+  if (kept.length > LONGEST_ROW) return null;
+  return { ...joined, text: kept + ending, time: kept.startsWith("\r") ? later.time : earlier.time };
+}

@@ -1,0 +1,97 @@
+"""A run as a zip file, made while it is sent. Unpacked, it is a folder for --dir.
+
+Unlike tar, zip need not know a file's size before its bytes, so the stream that `save` reads can feed it.
+"""
+
+import hashlib
+import stat
+import time
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from typing import IO
+
+from jobscribe.errors import UserError
+from jobscribe.record.disk import FILE_MODE
+from jobscribe.record.reading.copying import Chunk, Copied, CopyEvent
+
+# Is given a function that says what has arrived, to ask when the connection has broken.
+Copy = Callable[[Callable[[], Mapping[str, Copied]]], Iterator[CopyEvent]]
+
+
+def zip_run(folder: str, copy: Copy) -> Iterator[bytes]:
+    """`folder` comes before each path. Nothing sent can be taken back, so a file that changes is an error."""
+    outlet = _Outlet()
+    with closing(_Packer(folder, outlet)) as packer:
+        for event in copy(packer.survey):
+            if isinstance(event, Chunk):
+                packer.add(event)
+            elif isinstance(event, Copied):
+                packer.check(event)
+            if data := outlet.drain():
+                yield data
+    yield outlet.drain()
+
+
+class _Outlet:
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def write(self, data: bytes, /) -> int:
+        self._pieces.append(data)
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def drain(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+
+class _Packer:
+    def __init__(self, folder: str, outlet: _Outlet) -> None:
+        self._folder = folder
+        self._zip = zipfile.ZipFile(outlet, "w")
+        self._packed: dict[str, Copied] = {}
+        self._member: IO[bytes] | None = None
+        self._path, self._hash = "", hashlib.sha256()
+
+    def survey(self) -> Mapping[str, Copied]:
+        return dict(self._packed)
+
+    def add(self, chunk: Chunk) -> None:
+        before = self._packed.get(chunk.path)
+        if chunk.offset != (before.size if before else 0) or (before and chunk.path != self._path):
+            raise UserError(f"{chunk.path} changed while the connection was broken.", fix="Try again.")
+        if not before:
+            self._open(chunk.path)
+        assert self._member
+        self._member.write(chunk.data)
+        self._hash.update(chunk.data)
+        size = chunk.offset + len(chunk.data)
+        self._packed[chunk.path] = Copied(path=chunk.path, size=size, sha256=self._hash.hexdigest())
+
+    def check(self, whole: Copied) -> None:
+        if self._packed.get(whole.path, whole) != whole:
+            raise UserError(f"{whole.path} was damaged on its way.", fix="Try again.")
+
+    def close(self) -> None:
+        if self._member:
+            self._member.close()
+        self._zip.close()
+
+    def _open(self, path: str) -> None:
+        if {"", ".", ".."} & set(path.replace("\\", "/").split("/")):
+            raise UserError(f"{path[:200]!r} is not a path inside a run's folder.")
+        if self._member:
+            self._member.close()
+        info = zipfile.ZipInfo(f"{self._folder}/{path}", time.localtime()[:6])
+        info.compress_type, info.external_attr = zipfile.ZIP_DEFLATED, (stat.S_IFREG | FILE_MODE) << 16
+        # The default level takes three times as long. The attribute has a public name only from Python 3.13.
+        info._compresslevel = 1  # type: ignore[attr-defined]
+        self._member = self._zip.open(info, "w", force_zip64=True)
+        self._path, self._hash = path, hashlib.sha256()
