@@ -11,6 +11,8 @@ from jobscribe.record.journal import Entry, Kind
 from jobscribe.record.model import RunInfo
 
 _LONGEST_NOTE = 60
+# A sidecar may fail its first startup probe, and nothing is wrong.
+_FAILED_PROBE = "Unhealthy"
 _POD_KINDS = (Kind.SUBMITTED, Kind.SCHEDULED)
 
 
@@ -19,9 +21,11 @@ class Pod:
     uid: str
     submitted: float | None = None
     scheduled: float | None = None
-    # Kubernetes complained of it while it had no node, and while it had one.
-    warned_unplaced: bool = False
-    warned_placed: bool = False
+    # In a large job, Kubernetes may drop all the Events of a pod.
+    has_events: bool = False
+    unschedulable: bool = False
+    # When its node first complained of it.
+    warned: float = math.inf
 
 
 class HoldTime(NamedTuple):
@@ -61,11 +65,13 @@ class Moments:
                 pod.submitted = time
             else:
                 pod.scheduled = time
-        elif entry.kind == Kind.EVENT and entry.pod_uid and entry.details.get("type") == "Warning":
+        elif entry.kind == Kind.EVENT and entry.pod_uid:
+            pod = self._pod(entry.pod_uid)
+            pod.has_events = True
             if entry.reason == "FailedScheduling":
-                self._pod(entry.pod_uid).warned_unplaced = True
-            else:
-                self._pod(entry.pod_uid).warned_placed = True
+                pod.unschedulable = True
+            elif entry.details.get("type") == "Warning" and entry.reason != _FAILED_PROBE:
+                pod.warned = min(pod.warned, time)
         elif entry.kind == Kind.SEALED and entry.worker is not None and entry.attempt is not None:
             self.seals[entry.worker, entry.attempt] = time
         elif entry.kind in (Kind.HELD, Kind.RELEASED):

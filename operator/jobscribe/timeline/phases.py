@@ -37,7 +37,7 @@ class _Wait(NamedTuple):
     phase: Phase
     until: float
     stage: _Stage
-    warned: bool = False
+    pod: Pod | None = None
     note: str = ""
 
 
@@ -103,7 +103,7 @@ class Phaser:
         for wait in self._waits(before, attempt, pods):
             wait = wait._replace(until=min(wait.until, until))
             for hold in self._holds_during(pen.at, wait.until):
-                if wait.phase is not Phase.HELD and _holds_back(hold, wait):
+                if wait.phase is not Phase.HELD and _holds_back(hold, wait, self._verdict):
                     pen.draw(wait.phase, hold.start, number, wait.note)
                     pen.draw(Phase.HELD, min(hold.end, wait.until), number, hold.cause)
             pen.draw(wait.phase, wait.until, number, wait.note)
@@ -130,8 +130,8 @@ class Phaser:
                 yield _Wait(Phase.UNKNOWN, replaced, _Stage.OTHER, note="scheduling, pulling or starting")
                 continue
             placed = replaced if pod.scheduled is None else min(pod.scheduled, replaced)
-            yield _Wait(Phase.SCHEDULING, placed, _Stage.UNPLACED, pod.warned_unplaced)
-            yield _Wait(Phase.STARTING, replaced, _Stage.PLACED, pod.warned_placed)
+            yield _Wait(Phase.SCHEDULING, placed, _Stage.UNPLACED, pod)
+            yield _Wait(Phase.STARTING, replaced, _Stage.PLACED, pod)
 
     def _holds_during(self, start: float, end: float) -> Iterator[HoldTime]:
         holds = self._moments.holds
@@ -155,15 +155,16 @@ def _take_pods(pods: deque[Pod], attempt: Timed | None) -> list[Pod]:
     return taken
 
 
-def _holds_back(hold: HoldTime, wait: _Wait) -> bool:
+def _holds_back(hold: HoldTime, wait: _Wait, end: float) -> bool:
     """A hold is the whole job's, but may be about one pod. Others that go on meanwhile are not held."""
-    stuck = wait.warned or wait.until >= hold.end - 1 or hold.end == math.inf
+    pod, outlasts = wait.pod, wait.until >= min(hold.end, end) - 1
     if hold.reason == "Unschedulable":
-        return wait.stage is _Stage.UNPLACED and stuck
+        return pod is not None and wait.stage is _Stage.UNPLACED and (pod.unschedulable or outlasts)
     if hold.reason in _HOLDS_ON_A_NODE:
-        # A lost node keeps its pod's name, so that no replacement can be made.
-        lost = hold.reason == NODE_LOST and wait.stage is _Stage.NO_POD and wait.phase is Phase.RETRYING
-        return (wait.stage is _Stage.PLACED and stuck) or lost
+        if pod and wait.stage is _Stage.PLACED:
+            return pod.warned <= wait.until if pod.has_events else outlasts
+        # A pod on a lost node keeps its name, so that no replacement can be made.
+        return hold.reason == NODE_LOST and wait.stage is _Stage.NO_POD and wait.phase is Phase.RETRYING
     if hold.reason in ("PodsRefused", "PreviousRunEnding", "NameTaken"):
         return wait.stage is _Stage.NO_POD
     return True

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from jobscribe.record.layout import MASTER
 from jobscribe.record.model import Outcome, RunInfo
-from jobscribe.record.wording import name_workers, plural, sentence
+from jobscribe.record.wording import id_ranges, plural
 from jobscribe.timeline.clocks import Timed
 from jobscribe.timeline.model import Loss, Phase, PhaseTime, Span, Straggler, Summary
 from jobscribe.timeline.words import span_text
 
-_MOST_STRAGGLERS = 5
+_MOST_STRAGGLERS = 20
+_MOST_NAMED = 3
+_MOST_RANGES = 8
 # A straggler takes this many times the usual, and so much longer that it matters to the run.
 _STRAGGLING = 1.5
 _LEAST_SHARE_OF_RUN = 0.05
@@ -122,16 +124,29 @@ class Tally:
         )
 
     def _findings(self, stragglers: list[Straggler]) -> Iterator[tuple[str, list[str]]]:
-        texts = [each.text for each in stragglers[:_MOST_STRAGGLERS]]
-        if rest := [each.worker for each in stragglers[_MOST_STRAGGLERS:]]:
-            texts.append(f"Also {name_workers(rest)}.")
+        texts = []
+        for phase, did in ((Phase.RUNNING, "ran long"), (Phase.STARTING, "started late")):
+            alike = [each for each in stragglers if each.phase is phase]
+            named = alike if len(alike) <= _MOST_NAMED else alike[:1]
+            texts += [each.text for each in named]
+            if rest := [each.worker for each in alike[len(named) :]]:
+                texts.append(f"{len(rest)} more {did}: {_ids(rest)}.")
         yield "Stragglers", texts or ["None."]
         if self._never_started:
             heading = "Never started" if self._info.verdict else "Yet to start"
-            yield heading, [sentence(name_workers(self._never_started))]
+            yield heading, [self._never_started_text()]
         yield "Lost to failures", [self._loss_text(self._failed, "failed attempt")]
         if self._interrupted.attempts:
-            yield "Lost to restarts", [self._loss_text(self._interrupted, "other attempt")]
+            yield "Lost to interruptions", [self._loss_text(self._interrupted, "attempt")]
+
+    def _never_started_text(self) -> str:
+        workers = [worker for worker in self._never_started if worker != MASTER]
+        master = "The master" if self._info.plan.master else "mpirun"
+        parts = [master] if MASTER in self._never_started else []
+        if workers:
+            many = f"{len(workers)} workers: {_ids(workers)}"
+            parts.append(many if len(workers) > 1 else f"{'w' if parts else 'W'}orker {workers[0]}")
+        return f"{' and '.join(parts)}."
 
     def _loss_text(self, loss: Loss, noun: str) -> str:
         if not loss.attempts:
@@ -144,6 +159,11 @@ class Tally:
         )
         waited = f", and {span_text(loss.waiting_seconds)} waiting to start again"
         return f"{text}{waited if loss.waiting_seconds else ''}."
+
+
+def _ids(workers: Sequence[int]) -> str:
+    ranges = id_ranges(workers).split(",")
+    return ", ".join(ranges[:_MOST_RANGES]) + (" and others" if len(ranges) > _MOST_RANGES else "")
 
 
 def _more(loss: Loss, running: float, waiting: float) -> Loss:

@@ -195,7 +195,6 @@
     const snap = (time) => Math.round(clamp(frame.x(time), left, right) * frame.ratio) / frame.ratio;
     const inView = (time) => time >= frame.from && time <= frame.to;
     paintGrid(pen, frame, 0, height);
-    let free = -Infinity;
     for (const { lane, top, size } of rows) {
       const gap = size >= LABELLED_ROW ? Math.round(size / 7) : size >= 5 ? 0.5 : 0, middle = top + size / 2;
       for (const span of lane.spans) {
@@ -205,13 +204,10 @@
       }
       pen.fillStyle = colours.page;
       for (const mark of lane.marks.slice(1)) if (gap && inView(mark.start)) pen.fillRect(snap(mark.start) - 1, top, 1, size);
-      if (size >= LABELLED_ROW) {
+      if (frame.labelled) {
         write(pen, lane.title, left - 10, middle, colours.text, "right", left - 10);
         const failed = lane.marks.at(-1)?.outcome === "Failed";
         if (frame.width - right > 40) write(pen, statusOf(lane), right + 12, middle, failed ? colours.failed : colours.faint, "left", frame.width - right - 14);
-      } else if (middle >= free) {
-        write(pen, lane.title, left - 10, Math.max(middle, 7), colours.faint, "right", left - 10);
-        free = middle + 48;
       }
     }
     for (const { lane, top, size } of rows) {
@@ -229,6 +225,14 @@
       pen.strokeStyle = colours.text;
       pen.lineWidth = 2;
       pen.strokeRect(start, top + Math.min(1, size / 2 - 2), Math.max(end - start, 1), Math.max(size - 2, 4));
+    }
+  }
+
+  // Where rows are too thin for names, a few stand for the rest.
+  function paintSomeNames(pen, frame, lanes, size) {
+    const every = [2, 5, 10, 20, 50, 100, 200, 500].find((count) => count * size >= 2 * LABELLED_ROW);
+    for (let place = Math.max(0, lanes.findIndex((lane) => lane.worker >= 0)); place < lanes.length; place += every) {
+      write(pen, lanes[place].title, frame.left - 10, PAD + (place + 0.5) * size, frame.colours.faint, "right", frame.left - 10);
     }
   }
 
@@ -280,7 +284,8 @@
     for (const { key, title, text, base } of usage ? MEASURES : []) {
       const steps = (series) => seen(series[key].map((value, place) => [place * usage.step, (place + 1) * usage.step, value]));
       const layers = [{ name: "total", steps: steps(usage.total), colour: colours.running, opacity: 0.25 }];
-      if (timeline.lanes.length > 1) {
+      // Among very many, one worker's line would lie on the floor.
+      if (timeline.lanes.length > 1 && timeline.lanes[0].usage) {
         const name = lane?.usage ? lane.title : "highest worker";
         layers.push({ name, steps: steps(lane?.usage ?? usage.highest), colour: colours.text, opacity: 0 });
       }
@@ -317,7 +322,7 @@
       [momentText(timeline, time)],
     ];
     if (mark && span.start >= mark.start && span.phase !== "folded") {
-      lines.push([`It ${mark.ending}${mark.node ? ` on ${mark.node}` : ""}.`]);
+      lines.push([`${mark.node ? `On ${mark.node}, it` : "It"} ${mark.ending}.`]);
       const used = [];
       if (mark.cpu_seconds !== null) used.push(`${spanText(mark.cpu_seconds)} of CPU`);
       if (mark.peak_memory_bytes !== null) used.push(`${sizeText(mark.peak_memory_bytes)} at its peak`);
@@ -451,12 +456,12 @@
 
     measure() {
       const style = getComputedStyle(this.root), width = this.scroller.clientWidth, [from, to] = this.range;
-      const left = 88, right = width - (width < 560 ? 10 : 168);
+      const labelled = this.rowSize >= LABELLED_ROW, left = 88, right = width - (width < 560 ? 10 : labelled ? 176 : 128);
       return {
         colours: Object.fromEntries(COLOURS.map((name) => [name, style.getPropertyValue(`--jt-${name}`).trim()])),
         font: style.fontFamily,
         ratio: window.devicePixelRatio || 1,
-        width, left, right, from, to,
+        labelled, width, left, right, from, to,
         ticks: ticksBetween(from, to, Math.max(2, (right - left) / 85)),
         x: (time) => left + ((time - from) / (to - from)) * (right - left),
         time: (x) => clamp(from + ((x - left) / (right - left)) * (to - from), from, to),
@@ -487,7 +492,9 @@
       this.rows = this.visibleRows(height, frame.ratio);
       if (frame.right <= frame.left) return;
       paintAxis(begin(this.axis, frame.width, AXIS, frame), frame, AXIS / 2);
-      paintLanes(begin(this.canvas, frame.width, height, frame), frame, this.rows, height, chosen);
+      const pen = begin(this.canvas, frame.width, height, frame);
+      paintLanes(pen, frame, this.rows, height, chosen);
+      if (!frame.labelled) paintSomeNames(pen, frame, this.lanes, this.rowSize);
       const charts = (this.timeline.usage ? MEASURES.length : 0) + 1;
       paintCharts(begin(this.charts, frame.width, charts * (CHART + CHART_GAP) + AXIS + 2, frame), frame, this.timeline, chosen?.lane);
     }

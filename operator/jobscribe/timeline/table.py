@@ -1,0 +1,64 @@
+"""Every attempt of a run as CSV, in the order in which they started."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import pairwise
+
+from jobscribe.record.model import Attempt
+from jobscribe.timeline.model import Lane, Phase, Timeline
+
+_PHASES = [phase for phase in Phase if phase is not Phase.FOLDED]
+_BEFORE = ("pod", "node", "started", "ended", "outcome", "reason", "exit_code", "signal")
+_AFTER = ("cpu_seconds", "peak_memory_bytes", "stdout_bytes", "stderr_bytes", "dropped_bytes", "sealed")
+COLUMNS = (
+    "job",
+    "run",
+    "worker",
+    "group",
+    "attempt",
+    *_BEFORE,
+    *(f"{each}_seconds" for each in _PHASES),
+    *_AFTER,
+)
+
+
+def table_of(timeline: Timeline, attempts: Iterable[Attempt]) -> str:
+    """The records come apart from the picture, which may have folded some away."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, COLUMNS, extrasaction="ignore")
+    writer.writeheader()
+    groups = {lane.worker: lane.group for lane in timeline.lanes}
+    seconds = {lane.worker: _phase_seconds(lane) for lane in timeline.lanes}
+    for attempt in sorted(attempts, key=lambda each: (each.started, each.key)):
+        row = {
+            **attempt.model_dump(mode="json"),
+            **{"job": timeline.job, "run": timeline.run, "group": groups.get(attempt.worker)},
+            **seconds.get(attempt.worker, {}).get(attempt.attempt, {}),
+        }
+        writer.writerow({name: _cell(row.get(name)) for name in COLUMNS})
+    return text.getvalue()
+
+
+def _phase_seconds(lane: Lane) -> dict[int, dict[str, float]]:
+    """For each attempt that the lane shows whole."""
+    sums: defaultdict[tuple[int, Phase], float] = defaultdict(float)
+    for span in lane.spans:
+        sums[span.attempt, span.phase] += span.seconds
+    cut = {span.attempt for pair in pairwise(lane.spans) if pair[0].phase is Phase.FOLDED for span in pair}
+    return {
+        mark.attempt: {f"{phase}_seconds": round(sums[mark.attempt, phase], 3) for phase in _PHASES}
+        for mark in lane.marks
+        if mark.attempt not in cut
+    }
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in value)
+    # A spreadsheet would run it as a formula.
+    return f"'{shown}" if shown.lstrip().startswith(("=", "+", "-", "@")) else shown
