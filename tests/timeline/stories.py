@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jobscribe.api import names
+from jobscribe.api.members import pod_of_worker
 from jobscribe.record import samples, store
 from jobscribe.record.journal import Entry, JournalWriter, Kind
 from jobscribe.record.layout import RunPaths
@@ -38,7 +39,7 @@ class Story:
         self.paths = RunPaths(volume, job, self.info.run)
         self.entries = [Entry(time=start, kind=Kind.SUBMITTED, id="submitted")]
         self.attempts: list[Attempt] = []
-        self._pods: dict[int, str] = {}
+        self._pods: dict[str, str] = {}
         self._numbers: defaultdict[int, int] = defaultdict(int)
         store.create_run(self.paths, self.info, {"metadata": {"name": job}})
 
@@ -52,10 +53,10 @@ class Story:
         self.entries.append(Entry(time=self.at(time), kind=kind, id=str(len(self.entries)), **fields))
 
     def pod(self, worker: int, made: float | None, placed: float | None, *, warning: str = "") -> None:
-        uid = self._pods[worker] = f"uid-{worker}-{len(self.entries)}"
+        uid = self._pods[self._pod_name(worker)] = f"uid-{worker}-{len(self.entries)}"
         for kind, time in ((Kind.SUBMITTED, made), (Kind.SCHEDULED, placed)):
             if time is not None:
-                self.tell(kind, time, worker=worker, pod_uid=uid)
+                self.tell(kind, time, worker=worker, pod=self._pod_name(worker), pod_uid=uid)
         if warning:
             self.tell(Kind.EVENT, made or 0, pod_uid=uid, reason=warning, details={"type": "Warning"})
 
@@ -76,7 +77,11 @@ class Story:
             fields = {"ended": self.at(end), "outcome": outcome, "exit_code": code, "sealed": True, **fields}
         if sealed is not None:
             self.tell(Kind.SEALED, sealed, worker=worker, attempt=number)
-        where = {"pod": f"train-0-{worker}", "pod_uid": self._pods.get(worker, "?"), "node": "node-1"}
+        where = {
+            "pod": self._pod_name(worker),
+            "pod_uid": self._pods.get(self._pod_name(worker), "?"),
+            "node": "node-1",
+        }
         self.attempts.append(
             Attempt(worker=worker, attempt=number, start_id="s", started=self.at(start), **(where | fields))
         )
@@ -116,6 +121,9 @@ class Story:
         store.write_attempts(self.paths, self.attempts)
         JournalWriter(self.paths).append(self.entries, sync=False)
         return self
+
+    def _pod_name(self, worker: int) -> str:
+        return pod_of_worker(self.info.job, self.info.plan, worker)
 
     def timeline(self) -> Timeline:
         return timeline_of(self.paths)

@@ -16,6 +16,7 @@ from jobscribe.timeline.model import Timeline
 from jobscribe.timeline.moments import Moments
 from jobscribe.timeline.phases import Phaser
 from jobscribe.timeline.queue import Queue
+from jobscribe.timeline.rounds import Rounds
 from jobscribe.timeline.summary import Tally
 from jobscribe.timeline.thinning import read_some
 from jobscribe.timeline.usage import UsageGrid
@@ -39,9 +40,10 @@ def timeline_of(paths: RunPaths) -> Timeline:
     for attempt in attempts:
         history[attempt.record.worker].append(attempt)
 
-    phaser = Phaser(info, moments, attempts, end)
+    rounds = Rounds(info, attempts)
+    phaser = Phaser(info, moments, rounds, attempts, end)
     spans = {worker: phaser.spans(worker, history[worker]) for worker in members}
-    tally, queue = Tally(info, end, phaser.broken), Queue(info.plan.worker_count, end)
+    tally, queue = Tally(info, end, rounds), Queue(info.plan.worker_count, end)
     steps = min(_STEPS, _MOST_STEPS // len(members))
     grid = UsageGrid(moments, end, steps, keep_each=len(members) <= _MOST_LANES_WITH_USAGE)
     samples = min(4 * _STEPS, _MOST_SAMPLES // len(members))
@@ -79,7 +81,7 @@ def timeline_of(paths: RunPaths) -> Timeline:
                 * state.orphaned
             ),
             *notes.about_the_record(info, moments, attempts),
-            *notes.about_the_picture(lanes, usage, live=live),
+            *notes.about_the_picture(lanes, usage, awaited=live and info.plan.sample_seconds > 0),
         ],
     )
 

@@ -7,7 +7,7 @@ from jobscribe.record.model import Outcome, RunInfo
 from jobscribe.record.wording import plural
 from jobscribe.timeline.clocks import Timed
 from jobscribe.timeline.model import PHASE_TITLES, Lane, Mark, Phase, Span
-from jobscribe.timeline.words import attempt_status
+from jobscribe.timeline.words import FOR_OTHERS_SAKE, attempt_status
 
 MOST_SPANS = 48_000
 
@@ -32,9 +32,9 @@ def lane_of(
     group = "" if is_master or not several else plan.groups[plan.group_of(worker)].name
     return Lane(
         worker=worker,
-        title=("master" if plan.master else "mpirun") if is_master else f"worker {worker}",
+        title=("mpirun" if plan.mpi else "master") if is_master else f"worker {worker}",
         group=group,
-        status=_status(info, attempts, spans, end),
+        status=_status(info, worker, attempts, spans, end),
         spans=spans,
         marks=[_mark(attempt, end) for attempt in shown],
         attempts=len(attempts),
@@ -65,7 +65,7 @@ def _mark(attempt: Timed, end: float) -> Mark:
         end=round(end if attempt.end is None else attempt.end, 3),
         outcome=record.outcome,
         ending=record.ending,
-        stopped=record.reason == "JobEnded",
+        stopped=record.reason in FOR_OTHERS_SAKE,
         node=record.node,
         clock_offset=round(attempt.offset, 3),
         cpu_seconds=record.cpu_seconds,
@@ -73,8 +73,8 @@ def _mark(attempt: Timed, end: float) -> Mark:
     )
 
 
-def _status(info: RunInfo, attempts: Sequence[Timed], spans: Sequence[Span], end: float) -> str:
-    last = spans[-1] if spans else None
+def _status(info: RunInfo, worker: int, attempts: Sequence[Timed], spans: Sequence[Span], end: float) -> str:
+    last, is_rank = spans[-1] if spans else None, info.plan.is_rank(worker)
     if not info.verdict and last and last.end >= end and last.phase is not Phase.FLUSHING:
         return f"held: {last.note}" if last.phase is Phase.HELD else PHASE_TITLES[last.phase]
-    return attempt_status(attempts[-1].record) if attempts else "never started"
+    return attempt_status(attempts[-1].record) if attempts else "unused" if is_rank else "never started"

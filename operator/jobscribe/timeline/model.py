@@ -55,7 +55,7 @@ class Mark(Record):
     outcome: Outcome | None = None
     # Words that follow the worker's name.
     ending: str
-    # It was stopped because the job had its verdict, which is no trouble of its own.
+    # It was stopped because its job or round ended, through no trouble of its own.
     stopped: bool = False
     node: str = ""
     # Add this to a time to get it by the node's clock, which the log goes by.

@@ -1,5 +1,6 @@
 """Picks from a journal the moments at which phases change, as seconds since the job was made."""
 
+import bisect
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,7 +9,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from jobscribe.record.journal import Entry, Kind
-from jobscribe.record.model import RunInfo
+from jobscribe.record.model import Attempt, RunInfo
 
 _LONGEST_NOTE = 60
 # A sidecar may fail its first startup probe, and nothing is wrong.
@@ -19,6 +20,8 @@ _POD_KINDS = (Kind.SUBMITTED, Kind.SCHEDULED)
 @dataclass(slots=True)
 class Pod:
     uid: str
+    # Empty if the journal has nothing but Events for it.
+    name: str = ""
     submitted: float | None = None
     scheduled: float | None = None
     # In a large job, Kubernetes may drop all the Events of a pod.
@@ -26,6 +29,10 @@ class Pod:
     unschedulable: bool = False
     # When its node first complained of it.
     warned: float = math.inf
+
+    @property
+    def born(self) -> float:
+        return self.submitted if self.submitted is not None else self.scheduled or 0
 
 
 class HoldTime(NamedTuple):
@@ -41,26 +48,36 @@ class Moments:
         self._origin = info.created
         self.has_journal = False
         self.latest = 0.0
-        self.pods: dict[str, Pod] = {}
+        self._pods: dict[str, Pod] = {}
         self.seals: dict[tuple[int, int], float] = {}
         self.holds: list[HoldTime] = []
         # The reasons of the journal's gaps.
         self.gaps: set[str] = set()
-        self._pods_of: defaultdict[int, dict[str, Pod]] = defaultdict(dict)
         for entry in entries:
             self._take(entry)
+        self._named: defaultdict[str, list[Pod]] = defaultdict(list)
+        self._places: dict[tuple[str, str], int] = {}
+        for pod in sorted(self._pods.values(), key=lambda pod: pod.born):
+            self._places[pod.name, pod.uid] = len(self._named[pod.name])
+            self._named[pod.name].append(pod)
 
     def seconds(self, time: datetime) -> float:
         return time.timestamp() - self._origin.timestamp()
 
-    def pods_of(self, worker: int) -> list[Pod]:
-        """Oldest first."""
-        return sorted(self._pods_of[worker].values(), key=lambda pod: pod.submitted or pod.scheduled or 0)
+    def pods_between(self, name: str, earlier: Attempt | None, later: Attempt | None) -> list[Pod]:
+        """The pods of that name that came after the earlier attempt's, up to the later one's."""
+        pods, first = self._named.get(name, []), 0
+        if earlier and (place := self._places.get((name, earlier.pod_uid))) is not None:
+            first = place + 1
+        elif earlier:
+            first = bisect.bisect_right(pods, self.seconds(earlier.started), key=lambda pod: pod.born)
+        return pods[first : self._places.get((name, later.pod_uid), -1) + 1 if later else None]
 
     def _take(self, entry: Entry) -> None:
         self.has_journal, time = True, self.seconds(entry.time)
-        if entry.kind in _POD_KINDS and entry.pod_uid and entry.worker is not None:
-            pod = self._pods_of[entry.worker][entry.pod_uid] = self._pod(entry.pod_uid)
+        if entry.kind in _POD_KINDS and entry.pod_uid:
+            pod = self._pod(entry.pod_uid)
+            pod.name = entry.pod
             if entry.kind == Kind.SUBMITTED:
                 pod.submitted = time
             else:
@@ -83,7 +100,7 @@ class Moments:
             self.latest = max(self.latest, time)
 
     def _pod(self, uid: str) -> Pod:
-        return self.pods.setdefault(uid, Pod(uid))
+        return self._pods.setdefault(uid, Pod(uid))
 
     def _change_hold(self, entry: Entry, time: float) -> None:
         cause = str(entry.details.get("cause") or entry.reason)[:_LONGEST_NOTE]

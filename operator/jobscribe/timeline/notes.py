@@ -28,9 +28,9 @@ def about_the_record(info: RunInfo, moments: Moments, attempts: Sequence[Timed])
         yield f"The clock of {worst.record.node} was {how} the archive's{also}. The picture allows for that."
 
 
-def about_the_picture(lanes: Sequence[Lane], usage: Usage | None, *, live: bool) -> Iterator[str]:
+def about_the_picture(lanes: Sequence[Lane], usage: Usage | None, *, awaited: bool) -> Iterator[str]:
     if not usage and any(lane.attempts for lane in lanes):
-        yield f"The run has no samples{' yet' if live else ''}, so CPU and memory are not drawn."
+        yield f"The run has no samples{' yet' if awaited else ''}, so CPU and memory are not drawn."
     if usage and usage.thinned:
         yield "Samples were thinned. CPU is still a true average, but a short peak of memory may not show."
     if folded := sum(any(span.phase is Phase.FOLDED for span in lane.spans) for lane in lanes):

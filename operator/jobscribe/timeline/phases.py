@@ -6,20 +6,20 @@ seconds, have put out of order can shorten a phase, but never make two overlap.
 
 import bisect
 import math
-from collections import deque
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
-from jobscribe.record.layout import MASTER
-from jobscribe.record.model import NODE_LOST, Outcome, RunInfo
+from jobscribe.api.members import pod_of_worker
+from jobscribe.record.model import NODE_LOST, RunInfo
 from jobscribe.timeline.clocks import Timed
 from jobscribe.timeline.model import Phase, Span
 from jobscribe.timeline.moments import HoldTime, Moments, Pod
+from jobscribe.timeline.rounds import Rounds
 
 # A job's creation time has whole seconds, and the operator takes a moment to open its run.
 _USUAL_OPENING = 2.0
-_BACKOFF = "BackoffLimitExceeded"
 _HOLDS_ON_A_NODE = ("ImagePullFailed", "ContainerNotCreated", "InitContainerFailed", "PodRejected", NODE_LOST)
 
 
@@ -44,44 +44,31 @@ class _Wait(NamedTuple):
 class Phaser:
     """`end` is the present, or for a run that is over its last moment."""
 
-    def __init__(self, info: RunInfo, moments: Moments, attempts: Sequence[Timed], end: float) -> None:
-        self._info, self._moments, self._end = info, moments, end
+    def __init__(
+        self, info: RunInfo, moments: Moments, rounds: Rounds, attempts: Sequence[Timed], end: float
+    ) -> None:
+        self._info, self._moments, self._rounds, self._end = info, moments, rounds, end
         self._verdict = min(moments.seconds(info.verdict.time), end) if info.verdict else end
         self._hold_ends = [hold.end for hold in moments.holds]
-        # Under restartScope Job, when each round was first known to need another.
-        self.broken: dict[int, float] = {}
-        for each in attempts if info.plan.restart_together else ():
-            if each.end is not None and each.record.outcome is not Outcome.SUCCEEDED:
-                number = each.record.attempt
-                self.broken[number] = min(each.end, self.broken.get(number, math.inf))
+        self._launches = sorted(each.start for each in attempts if info.plan.is_rank(each.record.worker))
 
     def spans(self, worker: int, attempts: Sequence[Timed]) -> list[Span]:
         pen = _Pen()
-        pods = deque(self._pods_of(worker))
-        before: Timed | None = None
-        for place, attempt in enumerate(attempts):
-            self._wait(pen, before, attempt, pods)
-            limit = attempts[place + 1].start if place + 1 < len(attempts) else self._end
-            self._run(pen, attempt, limit)
-            before = attempt
-        if before is None or self._awaits_another(before):
-            self._wait(pen, before, None, pods)
+        for before, attempt in pairwise([None, *attempts, None]):
+            if before:
+                self._run(pen, before, attempt.start if attempt else self._end)
+            due = self._rounds.retry_due(before) if before else 0
+            until = attempt.start if attempt else self._last_hope(worker, due or 0)
+            # Until a retry is due it waits for nothing, as when it has succeeded and its round goes on.
+            pen.skip(until if due is None else min(due, until))
+            self._wait(pen, self._waits(worker, before, attempt), _number(before, attempt), until)
         return pen.spans
 
-    def _pods_of(self, worker: int) -> list[Pod]:
-        # mpirun has no pod of its own.
-        shares = worker == MASTER and not self._info.plan.master
-        return self._moments.pods_of(worker) or (self._moments.pods_of(0) if shares else [])
-
-    def _awaits_another(self, last: Timed) -> bool:
-        record, info = last.record, self._info
-        if last.end is None:
-            return False
-        if not info.plan.restart_together:
-            return record.outcome is not Outcome.SUCCEEDED
-        # The verdict on the last round comes only when its pods have gone, but no retry was ever due.
-        was_final = info.verdict and info.verdict.reason == _BACKOFF and record.attempt == info.round.number
-        return record.attempt in self.broken and not was_final
+    def _last_hope(self, worker: int, since: float) -> float:
+        """When a wait that led to no attempt was over. mpirun may start other ranks and leave a slot unused."""
+        place = bisect.bisect_left(self._launches, since)
+        passed_over = self._info.plan.is_rank(worker) and place < len(self._launches)
+        return min(self._launches[place], self._verdict) if passed_over else self._verdict
 
     def _run(self, pen: "_Pen", attempt: Timed, limit: float) -> None:
         record, number = attempt.record, attempt.record.attempt
@@ -94,13 +81,8 @@ class Phaser:
         if attempt.sealed is not None:
             pen.draw(Phase.FLUSHING, min(attempt.sealed, limit), number)
 
-    def _wait(self, pen: "_Pen", before: Timed | None, attempt: Timed | None, pods: deque[Pod]) -> None:
-        until = attempt.start if attempt else self._verdict
-        number = attempt.record.attempt if attempt else before.record.attempt + 1 if before else 0
-        if before and before.record.outcome is Outcome.SUCCEEDED:
-            # It had nothing to wait for until another worker broke the round.
-            pen.skip(min(self.broken.get(before.record.attempt, 0), until))
-        for wait in self._waits(before, attempt, pods):
+    def _wait(self, pen: "_Pen", waits: Iterator[_Wait], number: int, until: float) -> None:
+        for wait in waits:
             wait = wait._replace(until=min(wait.until, until))
             for hold in self._holds_during(pen.at, wait.until):
                 if wait.phase is not Phase.HELD and _holds_back(hold, wait, self._verdict):
@@ -108,30 +90,33 @@ class Phaser:
                     pen.draw(Phase.HELD, min(hold.end, wait.until), number, hold.cause)
             pen.draw(wait.phase, wait.until, number, wait.note)
 
-    def _waits(self, before: Timed | None, attempt: Timed | None, pods: deque[Pod]) -> Iterator[_Wait]:
-        idle = Phase.RETRYING if before else Phase.SCHEDULING
-        if not self._info.namespace:
+    def _waits(self, worker: int, before: Timed | None, attempt: Timed | None) -> Iterator[_Wait]:
+        info, idle = self._info, Phase.RETRYING if before else Phase.SCHEDULING
+        if not info.namespace:
             yield _Wait(Phase.RETRYING if before else Phase.STARTING, math.inf, _Stage.OTHER)
             return
-        if not before and (opened := self._moments.seconds(self._info.opened)) > _USUAL_OPENING:
+        if not before and (opened := self._moments.seconds(info.opened)) > _USUAL_OPENING:
             yield _Wait(Phase.HELD, opened, _Stage.NO_POD, note="waiting for the operator or the archive pod")
         if before and attempt and before.record.pod_uid == attempt.record.pod_uid:
             yield _Wait(Phase.RETRYING, math.inf, _Stage.OTHER)
             return
-        coming = _take_pods(pods, attempt)
+        earlier, later = (each.record if each else None for each in (before, attempt))
+        name = known.pod if (known := later or earlier) else pod_of_worker(info.job, info.plan, worker)
+        coming = self._moments.pods_between(name, earlier, later)
         if not coming and (attempt or not self._moments.has_journal):
             yield _Wait(Phase.UNKNOWN, math.inf, _Stage.OTHER, note="the journal does not tell of its pod")
             return
-        births = [*(pod.submitted or pod.scheduled or 0 for pod in coming), math.inf]
+        births = [*(pod.born for pod in coming), math.inf]
         stage = _Stage.NO_POD if coming or not before else _Stage.OTHER
         yield _Wait(idle, births[0], stage, note="" if before else "its pod is not made yet")
+        note = "until all pods are up and mpirun starts it" if info.plan.is_rank(worker) else ""
         for pod, replaced in zip(coming, births[1:], strict=True):
             if pod.scheduled is None and attempt and pod is coming[-1]:
                 yield _Wait(Phase.UNKNOWN, replaced, _Stage.OTHER, note="scheduling, pulling or starting")
                 continue
             placed = replaced if pod.scheduled is None else min(pod.scheduled, replaced)
             yield _Wait(Phase.SCHEDULING, placed, _Stage.UNPLACED, pod)
-            yield _Wait(Phase.STARTING, replaced, _Stage.PLACED, pod)
+            yield _Wait(Phase.STARTING, replaced, _Stage.PLACED, pod, note)
 
     def _holds_during(self, start: float, end: float) -> Iterator[HoldTime]:
         holds = self._moments.holds
@@ -141,18 +126,8 @@ class Phaser:
             yield holds[place]
 
 
-def _take_pods(pods: deque[Pod], attempt: Timed | None) -> list[Pod]:
-    """Those that came and went before the attempt's own, and that one. With no attempt, all that are left."""
-    if attempt and not any(pod.uid == attempt.record.pod_uid for pod in pods):
-        while pods and (pods[0].submitted or 0) <= attempt.start:
-            pods.popleft()
-        return []
-    taken = []
-    while pods:
-        taken.append(pods.popleft())
-        if attempt and taken[-1].uid == attempt.record.pod_uid:
-            break
-    return taken
+def _number(before: Timed | None, attempt: Timed | None) -> int:
+    return attempt.record.attempt if attempt else before.record.attempt + 1 if before else 0
 
 
 def _holds_back(hold: HoldTime, wait: _Wait, end: float) -> bool:

@@ -10,6 +10,7 @@ from jobscribe.record.model import Outcome, RunInfo
 from jobscribe.record.wording import id_ranges, plural
 from jobscribe.timeline.clocks import Timed
 from jobscribe.timeline.model import Loss, Phase, PhaseTime, Span, Straggler, Summary
+from jobscribe.timeline.rounds import Rounds
 from jobscribe.timeline.words import span_text
 
 _MOST_STRAGGLERS = 20
@@ -33,8 +34,8 @@ class _Measure(NamedTuple):
 class Tally:
     """Takes one worker at a time, before its lane is folded."""
 
-    def __init__(self, info: RunInfo, seconds: float, broken_rounds: Mapping[int, float]) -> None:
-        self._info, self._seconds, self._broken = info, seconds, broken_rounds
+    def __init__(self, info: RunInfo, seconds: float, rounds: Rounds) -> None:
+        self._info, self._seconds, self._rounds = info, seconds, rounds
         self._phases: defaultdict[Phase, dict[int, float]] = defaultdict(dict)
         self._measures: defaultdict[tuple[Phase, int], list[_Measure]] = defaultdict(list)
         self._never_started: list[int] = []
@@ -42,7 +43,7 @@ class Tally:
         self._all_running = 0.0
 
     def add(self, worker: int, attempts: Sequence[Timed], spans: Sequence[Span]) -> None:
-        if not attempts:
+        if not attempts and worker in self._info.plan.needed:
             self._never_started.append(worker)
         self._add_losses(attempts, spans)
         # A master runs as long as the job does, so it would always be the worst.
@@ -92,16 +93,14 @@ class Tally:
             following = attempts[place + 1].record.attempt if place + 1 < len(attempts) else number + 1
             if record.outcome is Outcome.FAILED:
                 self._failed = _more(self._failed, ran[number], waited[following])
-            elif record.reason != "JobEnded" and (
-                record.outcome is Outcome.INTERRUPTED
-                or (record.outcome and number < self._info.round.number and number in self._broken)
-            ):
+            elif self._rounds.retry_due(attempt) is not None:
                 self._interrupted = _more(self._interrupted, ran[number], waited[following])
 
     def _stragglers(self) -> Iterator[Straggler]:
         for (phase, group), measures in self._measures.items():
             complete = [each.seconds for each in measures if each.complete]
-            if 2 * len(complete) < len(self._info.plan.workers_of(group)):
+            plan = self._info.plan
+            if 2 * len(complete) < len(measures if plan.mpi else plan.workers_of(group)):
                 continue
             usual = statistics.median_low(complete)
             margin = max(_LEAST_SECONDS[phase], _LEAST_SHARE_OF_RUN * self._seconds)
@@ -137,11 +136,11 @@ class Tally:
             yield heading, [self._never_started_text()]
         yield "Lost to failures", [self._loss_text(self._failed, "failed attempt")]
         if self._interrupted.attempts:
-            yield "Lost to interruptions", [self._loss_text(self._interrupted, "attempt")]
+            yield "Lost to restarts", [self._loss_text(self._interrupted, "interrupted or repeated attempt")]
 
     def _never_started_text(self) -> str:
         workers = [worker for worker in self._never_started if worker != MASTER]
-        master = "The master" if self._info.plan.master else "mpirun"
+        master = "mpirun" if self._info.plan.mpi else "The master"
         parts = [master] if MASTER in self._never_started else []
         if workers:
             many = f"{len(workers)} workers: {_ids(workers)}"

@@ -1,9 +1,12 @@
 """Short phrases for a picture. static/timeline.js words durations in the same way."""
 
-from jobscribe.record.model import Attempt, Outcome
+from jobscribe.record.model import STOPPED_BY_MPIRUN, Attempt, Outcome
 from jobscribe.record.units import duration_text
 from jobscribe.record.wording import clock, plural
 from jobscribe.timeline.model import Timeline
+
+# Reasons of attempts that were stopped through no trouble of their own.
+FOR_OTHERS_SAKE = ("JobEnded", "RoundEnded", STOPPED_BY_MPIRUN)
 
 
 def span_text(seconds: float) -> str:
@@ -18,7 +21,7 @@ def attempt_status(attempt: Attempt) -> str:
         return "running"
     if attempt.outcome is Outcome.SUCCEEDED:
         return "succeeded"
-    if attempt.reason == "JobEnded":
+    if attempt.reason in FOR_OTHERS_SAKE:
         return "stopped"
     if attempt.reason:
         return attempt.reason

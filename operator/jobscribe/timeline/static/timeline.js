@@ -214,8 +214,6 @@
       let last = -Infinity;
       for (const mark of lane.marks) {
         if (!isTrouble(mark) || !inView(mark.end) || frame.x(mark.end) - last < 3) continue;
-        // A round that is stopped interrupts everyone, and would bury the failure that broke it.
-        if (mark.outcome !== "Failed" && size < 5 && mark.ending.includes("(RoundEnded)")) continue;
         last = frame.x(mark.end);
         paintMark(pen, frame, mark, top + size / 2, size >= LABELLED_ROW ? 4.5 : 3);
       }
