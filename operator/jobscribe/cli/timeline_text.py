@@ -91,7 +91,8 @@ class _Drawing:
         report.line()
         self._legend(used)
         if len(self._rows) < len(timeline.lanes):
-            self._wrapped("A line has its workers' commonest phase. --all gives each a line.", style=DIM)
+            shared = "A line shows its workers' commonest phase, until the last has ended."
+            self._wrapped(f"{shared} --all gives each a line.", style=DIM)
         for note in timeline.notes:
             self._wrapped(note, style=DIM)
         report.line()
@@ -147,8 +148,11 @@ class _Drawing:
             report.line(label, Cell(bars.rstrip(), chart.style))
 
     def _legend(self, used: set[Slot]) -> None:
-        titles = {**PHASE_TITLES, Outcome.FAILED: "failed", Outcome.INTERRUPTED: "interrupted"}
-        keys = [(self._cell(slot), titles[slot]) for slot in _LOOKS if slot in used]
+        keys = [
+            (self._cell(slot), PHASE_TITLES[slot] if isinstance(slot, Phase) else slot.lower())
+            for slot in _LOOKS
+            if slot in used
+        ]
         if numbers := [slot for slot in used if isinstance(slot, int)]:
             keys.append((self._cell(min(numbers)), f"attempt {min(numbers)} starts"))
         line: list[Cell] = []

@@ -65,7 +65,7 @@ class Phaser:
         return pen.spans
 
     def _last_hope(self, worker: int, since: float) -> float:
-        """When a wait that led to no attempt was over. mpirun may start other ranks and leave a slot unused."""
+        """The end of a wait that led to no attempt. mpirun may start other ranks, and leave this one."""
         place = bisect.bisect_left(self._launches, since)
         passed_over = self._info.plan.is_rank(worker) and place < len(self._launches)
         return min(self._launches[place], self._verdict) if passed_over else self._verdict

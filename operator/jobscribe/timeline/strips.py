@@ -30,7 +30,7 @@ class Columns:
             yield self._column(number * step), _tick_text(number * step)
 
     def strip(self, lanes: Sequence[Lane]) -> list[Slot]:
-        """A column has the phase that took most of its time. Marks go on top, and failures on top of those."""
+        """A column has the phase that took most of its time. Marks go on top, failures last."""
         shares: list[Counter[Phase]] = [Counter() for _ in range(self.count)]
         for lane in lanes:
             for span in lane.spans:

@@ -34,7 +34,9 @@ def table_of(timeline: Timeline, attempts: Iterable[Attempt]) -> str:
     for attempt in sorted(attempts, key=lambda each: (each.started, each.key)):
         row = {
             **attempt.model_dump(mode="json"),
-            **{"job": timeline.job, "run": timeline.run, "group": groups.get(attempt.worker)},
+            "job": timeline.job,
+            "run": timeline.run,
+            "group": groups.get(attempt.worker),
             **seconds.get(attempt.worker, {}).get(attempt.attempt, {}),
         }
         writer.writerow({name: _cell(row.get(name)) for name in COLUMNS})

@@ -99,6 +99,8 @@ class UsageGrid:
             time = end
             _extend(cpu, end, record.cpu_seconds)
             _extend(printed, end, record.stdout_bytes + record.stderr_bytes)
+            # A short attempt may have no other sample.
+            memory = memory or [(end, float(record.peak_memory_bytes or 0))]
         elif attempt.end is None and samples:
             self._frontiers.append(time)
         self._spread_rate(rows.cpu, cpu)
