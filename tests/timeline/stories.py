@@ -66,7 +66,7 @@ class Story:
             self.tell(Kind.RELEASED, end)
 
     def run(
-        self, worker: int, start: float, end: float | None = None, sealed: float | None = None, **fields: Any
+        self, worker: int, start: float, end: float | None = None, seal: float | None = None, **fields: Any
     ) -> Attempt:
         """In the worker's latest pod. It succeeds, unless it has an exit code or an outcome."""
         number = fields.pop("attempt", self._numbers[worker])
@@ -75,8 +75,8 @@ class Story:
             outcome = Outcome.FAILED if fields.get("exit_code") or fields.get("signal") else Outcome.SUCCEEDED
             code = None if "signal" in fields else 0
             fields = {"ended": self.at(end), "outcome": outcome, "exit_code": code, "sealed": True, **fields}
-        if sealed is not None:
-            self.tell(Kind.SEALED, sealed, worker=worker, attempt=number)
+        if seal is not None:
+            self.tell(Kind.SEALED, seal, worker=worker, attempt=number)
         where = {
             "pod": self._pod_name(worker),
             "pod_uid": self._pods.get(self._pod_name(worker), "?"),

@@ -143,8 +143,9 @@ class Tally:
         master = "mpirun" if self._info.plan.mpi else "The master"
         parts = [master] if MASTER in self._never_started else []
         if workers:
-            many = f"{len(workers)} workers: {_ids(workers)}"
-            parts.append(many if len(workers) > 1 else f"{'w' if parts else 'W'}orker {workers[0]}")
+            noun = "workers" if len(workers) > 1 else "worker"
+            count = f" ({len(workers)} in all)" if len(workers) > _MOST_NAMED else ""
+            parts.append(f"{noun if parts else noun.title()} {_ids(workers)}{count}")
         return f"{' and '.join(parts)}."
 
     def _loss_text(self, loss: Loss, noun: str) -> str:
