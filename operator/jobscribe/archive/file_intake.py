@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from jobscribe.archive.pace import Pace
+from jobscribe.errors import UserError
 from jobscribe.record.keeper import MAX_FILES, OWN, Keeper
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.model import now
@@ -41,9 +42,8 @@ class FileIntake:
         if kind is not Kind.FILE_RESUME and not self._has_turn and not self._refusal:
             self._take_turn()
         if kind is Kind.FILE_DATA:
-            name, data = files.decode(frame)
             if not self._refusal:
-                await self._on_volume(_WRITES, partial(self._append, name, data))
+                await self._on_volume(_WRITES, partial(self._append, frame))
             return
         state = parse_message(kind, frame).get("state")
         await self._last_answer()
@@ -87,7 +87,10 @@ class FileIntake:
             return await asyncio.get_running_loop().run_in_executor(threads, work) or {}
         except OSError as error:
             self._refusal = {"error": error.strerror or str(error)}
-            return {}
+        except (UserError, WireError) as error:
+            # The connection stays, since the output needs it.
+            self._refusal = {"error": str(error).rstrip(".")}
+        return {}
 
     def _opened(self) -> Keeper:
         self._keeper = self._keeper or Keeper(self._paths, self._request.worker, OWN)
@@ -96,8 +99,8 @@ class FileIntake:
     def _recall(self) -> Message:
         return {"state": self._opened().book.senders.get(self._request.pod_uid)}
 
-    def _append(self, name: str, data: memoryview) -> None:
-        self._opened().append(name, data)
+    def _append(self, frame: bytearray) -> None:
+        self._opened().append(*files.decode(frame))
 
     def _commit(self, state: object) -> None:
         keeper = self._opened()

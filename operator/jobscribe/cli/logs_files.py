@@ -16,6 +16,7 @@ from jobscribe.record.layout import CONTAINER_MARK, MASTER, log_name, worker_tit
 from jobscribe.record.reading.events import End, Event, Idle, Notice, Query, Text
 from jobscribe.record.reading.own_files import OwnFile, as_own_file
 from jobscribe.record.reading.sieve import sieve_maker
+from jobscribe.record.reading.watch import pause_after
 from jobscribe.record.units import size_text
 from jobscribe.wire.files import NOTES
 
@@ -54,7 +55,9 @@ def read_file(run: Run, query: Query, name: str) -> Iterator[Event]:
     tail, waiting = query.tail, False
     while True:
         # First, so that a run which was closed by then has all its bytes in this round.
+        began = time.monotonic()
         end, shortfalls = _look(run, query)
+        looking = time.monotonic() - began
         last = not query.follow or end.orphaned or end.info.closed is not None
         for file in _files_under(run, query, containers=name.startswith(CONTAINER_MARK)):
             if file.name != name:
@@ -70,7 +73,7 @@ def read_file(run: Run, query: Query, name: str) -> Iterator[Event]:
             terminal.note(f"waiting for a file named {name}")
         tail, waiting = None, True
         yield Idle()
-        time.sleep(_POLL_SECONDS)
+        pause_after(max(looking, _POLL_SECONDS / 4))
     files = _all_files(run, query)
     yield from _notes(run, files, name)
     if not readers:

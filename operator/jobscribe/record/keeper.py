@@ -8,6 +8,7 @@ import errno
 import os
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
@@ -20,6 +21,8 @@ MAX_FILES = 10_000
 OWN, INIT = "own", "init"
 _MOST_SENDERS = {OWN: 4, INIT: 256}
 _RESERVE_SHARE, _LARGEST_RESERVE = 0.1, 1 << 30
+# The program has had a file and a folder of one name, or the volume does not take the name's characters.
+_NAME_REFUSED = (errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.EINVAL, errno.EILSEQ, errno.ENAMETOOLONG)
 
 
 class Book(BaseModel):
@@ -60,11 +63,10 @@ class Keeper:
             self._require_room(len(data))
         try:
             self._append(name, data)
-        except (IsADirectoryError, NotADirectoryError, FileExistsError):
-            # The program has had a file and a folder of one name.
-            self._append(
-                name.replace("/", "%2F").encode()[-200:].decode(errors="ignore").lstrip(".@") + "%", data
-            )
+        except OSError as error:
+            if error.errno not in _NAME_REFUSED:
+                raise
+            self._append(quote(name, safe="")[-200:].lstrip(".") + "%", data)
 
     def commit(self, sender: str, state: Any) -> None:
         for name in self._written:

@@ -21,7 +21,7 @@ from jobscribe.spool.places import Place
 from jobscribe.wire import files
 from jobscribe.wire.channel import Channel, Kind
 
-FILES_FOR_A_POD, LEAST_FILES_FOR_A_WORKER = 1000, 64
+FILES_FOR_A_POD, LEAST_FILES_FOR_A_WORKER = 500, 64
 _LEAST_BACKLOG = 1 << 30
 _BUSY_SECONDS, _IDLE_SECONDS, _LONGEST_SECONDS = 0.1, 1.0, 30.0
 # What looking at files that do not change may take, for the whole pod.

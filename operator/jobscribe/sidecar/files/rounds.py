@@ -10,8 +10,7 @@ from jobscribe.sidecar.files.source import Source
 from jobscribe.sidecar.files.tracker import Tracker
 from jobscribe.wire.files import MAX_CHUNK, NOTES
 
-# So that one large file holds up no other for long.
-_SHARE_OF_A_ROUND = 4 << 20
+_ROUND = 8 << 20
 
 
 class Rounds:
@@ -46,20 +45,28 @@ class Rounds:
             source.sent = source.kept
         for note in self._notes.unsent[: self._noted]:
             yield NOTES, note.encode(errors="replace")
-        used: Counter[str] = Counter()
-        for source in () if only_notes else self.owing:
-            if used[source.name] >= _SHARE_OF_A_ROUND:
+        room = 0 if only_notes else _ROUND
+        # Until one of a name's sources is read to its end, the later ones must wait.
+        unfinished = set()
+        for source in self._smallest_first():
+            if room <= 0 or source.name in unfinished:
                 continue
             self._included.append(source)
             if not source.owed:
                 yield source.name, b""
-            while source.sent < source.size and used[source.name] < _SHARE_OF_A_ROUND:
-                # Nothing after a source that was just truncated: its copy may yet be found, and comes first.
-                data = source.read(MAX_CHUNK)
-                used[source.name] += len(data) or _SHARE_OF_A_ROUND
-                if data:
-                    source.sent += len(data)
-                    yield source.name, data
+            while room > 0 and source.sent < source.size and (data := source.read(MAX_CHUNK)):
+                source.sent, room = source.sent + len(data), room - len(data)
+                yield source.name, data
+            if source.sent < source.size:
+                unfinished.add(source.name)
+
+    def _smallest_first(self) -> list[Source]:
+        """So that a heap dump holds up no log. Sources of one name stay in their order."""
+        owing = self.owing
+        owed: Counter[str] = Counter()
+        for source in owing:
+            owed[source.name] += source.owed
+        return sorted(owing, key=lambda source: owed[source.name])
 
     def state(self) -> dict[str, Any]:
         """All that a restarted sidecar needs to go on after this round."""

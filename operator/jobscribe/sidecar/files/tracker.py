@@ -30,7 +30,8 @@ class _Vacancy(NamedTuple):
     place: Place
     path: str
     name: str
-    moved_to: str
+    # Of the name that the file got, if a rotation changed a number within its old one. Or empty.
+    shape: str
 
 
 class Tracker:
@@ -134,7 +135,9 @@ class Tracker:
         self._give_up(source, "was truncated")
 
     def _vacate(self, source: Source, moved_to: str) -> None:
-        self._vacancies.append(_Vacancy(source.place, source.path, source.name, moved_to))
+        renumbered = names.is_rotation(source.path, moved_to) and source.path not in names.bases(moved_to)
+        shape = names.shape(moved_to) if renumbered else ""
+        self._vacancies.append(_Vacancy(source.place, source.path, source.name, shape))
 
     def _adopt(self, identity: Identity, file: Found, name: str | None, vacancies: list[_Vacancy]) -> None:
         """`name` is given for what a truncation has left."""
@@ -159,10 +162,12 @@ class Tracker:
 
     def _name(self, file: Found, path: str, vacancies: list[_Vacancy]) -> str:
         near = [each for each in vacancies if each.place == file.place]
+        bases, shape = names.bases(path), names.shape(path)
         for heirs in (
-            {each.name for each in near if each.path in names.bases(path)},
+            {each.name for each in near if each.path in bases},
             {each.name for each in near if each.path == path},
-            {each.name for each in near if names.shape(each.moved_to) == names.shape(path)},
+            {each.name for each in near if each.shape == shape},
+            {base for base in bases if self._rests_between_files(file.place, base)},
         ):
             if len(heirs) == 1:
                 return heirs.pop()
@@ -170,6 +175,11 @@ class Tracker:
         if any(source.name == name and source.place.origin != origin for source in self.sources):
             return names.kept_name(f"{origin or 'JOBSCRIBE_LOG_DIR'}/{file.path}".lstrip("/"))
         return name
+
+    def _rests_between_files(self, place: Place, path: str) -> bool:
+        """Whether a file was rotated away from `path`, and no other has been seen there since."""
+        paths = [source.path for source in self.sources if source.name == path and source.place == place]
+        return bool(paths) and path not in paths
 
     def _cap_backlog(self, source: Source) -> None:
         if (excess := source.owed - self._limits.backlog) > 0:
