@@ -25,6 +25,7 @@ from benchmarks.workload import Workload
 from jobscribe.api.program import pod_sets
 from jobscribe.record import index
 from jobscribe.spool.config import CONFIG_VARIABLE, PACKAGED_TAP, POD_VARIABLES
+from jobscribe.spool.places import PLACES_VARIABLE, Place, places_to_json
 from tests.waiting import wait_for
 
 # Bytes a second that a container runtime takes from a console.
@@ -88,6 +89,8 @@ def pod_and_archive(folder: Path) -> Iterator[Pod]:
         config = replace(config, token_file=str(token_file), metrics_port=probe_port)
         identity = dict(zip(POD_VARIABLES, [f"{pods.name}-0", str(uuid.uuid4()), "node"], strict=True))
         environment = {**os.environ, **QUIET, **identity, CONFIG_VARIABLE: config.to_json()}
+        (folder / "files").mkdir()
+        environment[PLACES_VARIABLE] = places_to_json([[Place(str(folder / "files"))]])
         with running([sys.executable, "-m", "jobscribe.sidecar"], env=environment) as sidecar:
             await_ready(sidecar, probe_port)
             tap = replace(pods.tap(0, spool=str(spool)), parent=os.getpid())
