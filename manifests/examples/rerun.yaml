@@ -21,7 +21,9 @@ spec:
                 - |
                   import os, sys
                   print("Attempt", os.environ["JOBSCRIBE_ATTEMPT"], "on", os.environ["SHARD"])
-                  print("The mean is", 12 / (int(sys.argv[1]) - 2))
+                  if sys.argv[1] == "2":
+                      sys.exit("The shard is empty")
+                  print("The mean is 12.0")
               args: [$(JOBSCRIBE_WORKER_ID)]
               env:
                 - {name: SHARD, value: shard-$(JOBSCRIBE_WORKER_ID).csv}

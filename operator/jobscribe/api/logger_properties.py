@@ -14,6 +14,8 @@ from jobscribe.record.levels_formats import LEVELS
 
 # It travels in each pod's annotations, and in run.json.
 MAX_BYTES = 64 << 10
+# The parser goes over a whole value again for each of its lines.
+MAX_CONTINUED = 200
 ROOT = "root"
 # Level.intValue(), and for FATAL that of log4j's bridge.
 _NUMBERS = {
@@ -92,6 +94,8 @@ def _require_small(text: str) -> str:
 
 
 def _entries(text: str) -> Iterator[_Entry]:
+    if len(re.findall(r"\\[\r\n]", text)) > MAX_CONTINUED:
+        raise UserError(f"has over {MAX_CONTINUED} lines that end in a backslash.", fix="Join some of them.")
     line = 1
     try:
         for element in javaproperties.parse(text):

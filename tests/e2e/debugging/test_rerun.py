@@ -34,10 +34,10 @@ def test_example_fails_again_alone_after_its_job_is_deleted(namespace, jobs, ask
 
     outcome = again.finish()
     assert outcome.code == 1, outcome.err
-    assert b"Attempt 0 on shard-2.csv\n" in outcome.out and b"ZeroDivisionError" in outcome.out
+    assert b"Attempt 0 on shard-2.csv\n" in outcome.out and b"The shard is empty" in outcome.out
     outcome = shell.finish()
     assert (outcome.code, outcome.out) == (7, b"shard-2.csv\nAttempt 1 on mine\n"), outcome.err
-    assert "ZeroDivisionError" in outcome.err
+    assert "The shard is empty" in outcome.err
     name = yaml.safe_load(manifest)["metadata"]["name"]
     eventually(
         lambda: kubectl.get("pod", name)["status"]["phase"] == "Succeeded", "the printed pod to succeed"
