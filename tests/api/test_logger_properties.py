@@ -62,7 +62,7 @@ class Judge {
       // A lone backslash at the end makes this key, which sets nothing.
       read.remove("");
       StringJoiner pairs = new StringJoiner(",", "{", "}");
-      read.forEach((key, value) -> pairs.add('"' + hex((String) key) + "\\":\\"" + hex((String) value) + '"'));
+      read.forEach((k, v) -> pairs.add('"' + hex((String) k) + "\\":\\"" + hex((String) v) + '"'));
       if (args.length == 1) {
         System.out.println(pairs);
         continue;

@@ -10,6 +10,7 @@ import pytest
 
 from jobscribe.blocks import Block
 from jobscribe.errors import UserError
+from jobscribe.record import store
 from jobscribe.record.index import ENTRY_SIZE
 from jobscribe.record.reading.events import Cursor, End, Event, Idle, Query
 from jobscribe.record.reading.reader import read_logs
@@ -148,3 +149,17 @@ def test_an_index_rewritten_after_a_power_loss_repeats_and_loses_nothing(tmp_pat
     writer.close()
 
     assert joined(read_logs(run.paths, Query(), cursor.marks)) == joined(survivor) == b"b2\na4\n"
+
+
+def test_levels_that_arrive_before_the_first_worker_apply_to_an_earlier_follower(tmp_path: Path) -> None:
+    run = TestRun(tmp_path)
+    events = follow(run)
+    news(events)
+
+    plan = run.info.plan.model_copy(update={"levels": {"root": "INFO"}})
+    run.info = run.info.model_copy(update={"plan": plan})
+    store.write_info(run.paths, run.info)
+    run.write(0, b"DEBUG:app:hidden\nINFO:app:shown\n")
+    run.close()
+
+    assert joined(events) == b"INFO:app:shown\n"

@@ -57,6 +57,8 @@ def rerun_on_cluster(replay: Replay, where: Where, *, shell: bool, dry_run: bool
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
+    # Apart, so that a refusal is not followed by words about a pod that never was.
+    pod.create(manifest, dry_run=True)
     try:
         pod.create(manifest)
         terminal.note(f"made pod {pod.name}")

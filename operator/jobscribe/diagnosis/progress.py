@@ -82,8 +82,8 @@ def debugger_awaited(dossier: Dossier) -> Finding | None:
         f"Run `jobscribe debug {info.job} -w {first}`, and attach one.",
         evidence=tuple(
             sentence(
-                f"{worker_title(attempt.worker)} listens on port {info.plan.debug_ports.get(attempt.worker)} "
-                f"of {f'pod {attempt.pod}' if info.namespace else attempt.node}, as debug.wait asks"
+                f"{worker_title(attempt.worker)} listens on port {info.plan.debug_ports.get(attempt.worker)}"
+                f"{f' in pod {attempt.pod}' if info.namespace else ''}, and debug.wait holds its program"
             )
             for attempt in waiting[:_MOST_LISTED]
         ),

@@ -12,8 +12,9 @@ class LonePod:
         self._pods = f"/api/v1/namespaces/{access.namespace}/pods"
         self.path = f"{self._pods}/{name}"
 
-    def create(self, manifest: Object) -> None:
-        self.access.request("POST", self._pods, manifest, query={"fieldManager": "jobscribe"})
+    def create(self, manifest: Object, *, dry_run: bool = False) -> None:
+        query = {"fieldManager": "jobscribe"} | ({"dryRun": "All"} if dry_run else {})
+        self.access.request("POST", self._pods, manifest, query=query)
 
     def get(self) -> Object | None:
         return self.access.find(self.path)

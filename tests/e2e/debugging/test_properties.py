@@ -65,4 +65,5 @@ def test_waits_for_a_usable_file_and_then_keeps_every_kind_of_java_tool_options(
         assert job.log(worker).decode() == f"{theirs} {OURS}\n{file}"
     assert json.loads(job.record("run.json"))["plan"]["levels"] == {"café": "WARNING"}
     kubectl("delete", "djob/options", "configmap/levels")
-    assert ask("rerun", "options", "-w", "0").out.decode() == f"{IMAGES_OWN} {OURS}\n{file}"
+    again = ask("rerun", "options", "-w", "0").out.decode()
+    assert again.splitlines() == [f"{IMAGES_OWN} {OURS}", *file.splitlines()]

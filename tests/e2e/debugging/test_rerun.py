@@ -51,14 +51,15 @@ def test_example_fails_again_alone_after_its_job_is_deleted(namespace, jobs, ask
 
 def test_environment_and_digest_are_the_originals_beside_a_live_job(namespace, jobs, ask, need):
     kubectl = namespace.kubectl
-    script = 'echo "$0"; env | sort; touch $JOBSCRIBE_LOG_DIR/x; echo end; exec sleep 3600'
+    script = 'echo "$0"; env | sort; touch $JOBSCRIBE_LOG_DIR/x /var/log/app/x; echo end; exec sleep 3600'
     manifest = jobs.command("live", ["sh", "-c", script, "$(POD) $$(POD)"], replicas=2)
     pod_spec(manifest)["containers"][0] |= {
-        "image": f"{namespace.target.image.rpartition(':')[0]}@{need('digest')}",
+        "image": namespace.target.image,
         "env": [{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
         "envFrom": [{"configMapRef": {"name": "settings"}}],
     }
     pod_spec(manifest)["terminationGracePeriodSeconds"] = 1
+    manifest["spec"]["logging"] = {"files": ["/var/log/app/*.log"]}
     kubectl("create", "configmap", "settings", "--from-literal=COLOUR=red")
     job = namespace.submit(manifest)
     original = job.wait_log(1, b"end\n")
@@ -71,7 +72,7 @@ def test_environment_and_digest_are_the_originals_beside_a_live_job(namespace, j
     rerun.wait_for_out(b"end\n")
 
     [pod] = kubectl.items("pods", "jobscribe.dev/rerun=live")
-    assert pod["status"]["containerStatuses"][0]["imageID"] == image_id
+    assert pod["spec"]["containers"][0]["image"] == image_id and image_id.endswith(f"@{need('digest')}")
     assert len(job.pods()) == 2 and ask.why(job)["cause"] == ""
     rerun.process.send_signal(signal.SIGINT)
     outcome = rerun.finish()
@@ -98,4 +99,23 @@ def test_shell_on_a_terminal_shows_its_prompt_and_knows_its_size(namespace, jobs
         os.close(ours)
         assert process.wait(TIMEOUT) == 3, shown
     assert b"31 97\r\nleading\r\n" in shown
+    wait_no_rerun_is_left(namespace)
+
+
+def test_a_pod_that_cannot_start_is_explained_and_removed(namespace, jobs, ask):
+    manifest = jobs.command("broken", ["./missing"], replicas=1, suspend=True)
+    manifest["spec"]["workers"].append({"replicas": 1, "template": jobs.template(["true"])})
+    prepare = jobs.template(["sh", "-c", "echo no data; exit 4"], name="prepare")["spec"]["containers"]
+    pod_spec(manifest, 1)["initContainers"] = prepare
+    job = namespace.submit(manifest)
+    eventually(lambda: "path" in job.status(), "the run to be opened")
+
+    missing, unprepared = (ask.start("rerun", "broken", "-w", worker) for worker in range(2))
+
+    outcome = missing.finish()
+    assert outcome.code == 1 and "could not start" in outcome.err and "./missing" in outcome.err, outcome
+    assert "which never started" in outcome.err
+    outcome = unprepared.finish()
+    assert (outcome.code, outcome.out) == (1, b"no data\n"), outcome
+    assert "Init container prepare" in outcome.err and "code 4" in outcome.err
     wait_no_rerun_is_left(namespace)

@@ -7,6 +7,7 @@ cannot reach the run's record, and nothing takes it for one of the job's workers
 import copy
 
 from jobscribe.api import names, properties
+from jobscribe.api.own_files import mount_holding, split_pattern
 from jobscribe.api.program import DEFAULT_VARIABLES, pod_sets
 from jobscribe.api.replay import SHELL, Replay
 from jobscribe.api.security import restricted_context
@@ -53,6 +54,11 @@ def rerun_pod(replay: Replay, archive_pod: Object, *, suffix: str) -> Object:
     if image := replay.image_by_digest:
         container["image"] = image
     _add_folder(spec, container, _FILES_VOLUME, LOG_DIR)
+    # The job's pods had volumes there, and the program may have nowhere else to write.
+    folders = sorted({split_pattern(pattern)[0] for pattern in replay.job.spec.logging.files})
+    for number, folder in enumerate(folders):
+        if not mount_holding(container, folder):
+            _add_folder(spec, container, f"{_FILES_VOLUME}-{number}", folder)
 
     spec["restartPolicy"] = "Never"
     # With no subdomain, the name is not published, and no peer is led here.
