@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from jobscribe.record import store
 from jobscribe.record.journal import read_journal
 from jobscribe.record.layout import MASTER, RunPaths
 from jobscribe.record.model import RunInfo, now
 from jobscribe.record.reading.watch import RunState, RunWatch
 from jobscribe.record.samples import worker_path
 from jobscribe.timeline import notes
+from jobscribe.timeline.briefs import read_briefs
 from jobscribe.timeline.clocks import Timed, on_one_clock
 from jobscribe.timeline.lanes import fair_share, lane_of
 from jobscribe.timeline.model import Timeline
@@ -32,7 +32,7 @@ def timeline_of(paths: RunPaths) -> Timeline:
     state = RunWatch(paths, served=False).look()
     info, members = state.info, state.info.plan.members
     # In this order, so that the journal knows the pod of every attempt of a live run.
-    records = [attempt for attempt in store.read_attempts(paths) if attempt.worker in members]
+    records = read_briefs(paths, info)
     moments = Moments(info, read_journal(paths))
     attempts = on_one_clock(records, moments)
     end = _last_moment(state, moments, attempts)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobscribe.record.model import Attempt
+from jobscribe.timeline.briefs import Brief
 from jobscribe.timeline.moments import Moments
 
 # A smaller offset may be no more than the time that the sidecar's hello took.
@@ -11,7 +11,7 @@ LEAST_SKEW = 1.0
 
 
 class Timed(NamedTuple):
-    record: Attempt
+    record: Brief
     start: float
     # None while it has no outcome.
     end: float | None
@@ -20,12 +20,12 @@ class Timed(NamedTuple):
     offset: float
 
 
-def on_one_clock(attempts: Sequence[Attempt], moments: Moments) -> list[Timed]:
+def on_one_clock(attempts: Sequence[Brief], moments: Moments) -> list[Timed]:
     proven = _proven_offsets(attempts, moments)
     return [_timed(attempt, moments, proven.get(attempt.node, 0)) for attempt in attempts]
 
 
-def _timed(attempt: Attempt, moments: Moments, proven: float) -> Timed:
+def _timed(attempt: Brief, moments: Moments, proven: float) -> Timed:
     offset = proven if attempt.clock_offset_seconds is None else attempt.clock_offset_seconds
     if abs(offset) < LEAST_SKEW:
         offset = 0
@@ -41,7 +41,7 @@ def _timed(attempt: Attempt, moments: Moments, proven: float) -> Timed:
     return Timed(attempt, start, max(start, end), sealed, offset)
 
 
-def _proven_offsets(attempts: Sequence[Attempt], moments: Moments) -> dict[str, float]:
+def _proven_offsets(attempts: Sequence[Brief], moments: Moments) -> dict[str, float]:
     """For older runs: the least offset of each node at which no end is before its start or after its seal."""
     offsets: dict[str, float] = {}
     for attempt in attempts:

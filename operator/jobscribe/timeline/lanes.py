@@ -7,7 +7,6 @@ from jobscribe.record.model import Outcome, RunInfo
 from jobscribe.record.wording import plural
 from jobscribe.timeline.clocks import Timed
 from jobscribe.timeline.model import PHASE_TITLES, Lane, Mark, Phase, Span
-from jobscribe.timeline.words import FOR_OTHERS_SAKE, attempt_status
 
 MOST_SPANS = 48_000
 
@@ -65,7 +64,7 @@ def _mark(attempt: Timed, end: float) -> Mark:
         end=round(end if attempt.end is None else attempt.end, 3),
         outcome=record.outcome,
         ending=record.ending,
-        stopped=record.reason in FOR_OTHERS_SAKE,
+        stopped=record.stopped,
         node=record.node,
         clock_offset=round(attempt.offset, 3),
         cpu_seconds=record.cpu_seconds,
@@ -77,4 +76,4 @@ def _status(info: RunInfo, worker: int, attempts: Sequence[Timed], spans: Sequen
     last, is_rank = spans[-1] if spans else None, info.plan.is_rank(worker)
     if not info.verdict and last and last.end >= end and last.phase is not Phase.FLUSHING:
         return f"held: {last.note}" if last.phase is Phase.HELD else PHASE_TITLES[last.phase]
-    return attempt_status(attempts[-1].record) if attempts else "unused" if is_rank else "never started"
+    return attempts[-1].record.status if attempts else "unused" if is_rank else "never started"

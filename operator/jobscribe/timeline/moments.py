@@ -9,7 +9,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from jobscribe.record.journal import Entry, Kind
-from jobscribe.record.model import Attempt, RunInfo
+from jobscribe.record.model import RunInfo
+from jobscribe.timeline.briefs import Brief
 
 _LONGEST_NOTE = 60
 # A sidecar may fail its first startup probe, and nothing is wrong.
@@ -64,7 +65,7 @@ class Moments:
     def seconds(self, time: datetime) -> float:
         return time.timestamp() - self._origin.timestamp()
 
-    def pods_between(self, name: str, earlier: Attempt | None, later: Attempt | None) -> list[Pod]:
+    def pods_between(self, name: str, earlier: Brief | None, later: Brief | None) -> list[Pod]:
         """The pods of that name that came after the earlier attempt's, up to the later one's."""
         pods, first = self._named.get(name, []), 0
         if earlier and (place := self._places.get((name, earlier.pod_uid))) is not None:

@@ -73,8 +73,8 @@ class Phaser:
     def _run(self, pen: "_Pen", attempt: Timed, limit: float) -> None:
         record, number = attempt.record, attempt.record.attempt
         end = limit if attempt.end is None else min(attempt.end, limit)
-        if record.disrupted and record.disruption == NODE_LOST and not record.sealed:
-            pen.draw(Phase.RUNNING, min(self._moments.seconds(record.disrupted), end), number)
+        if record.lost:
+            pen.draw(Phase.RUNNING, min(self._moments.seconds(record.lost), end), number)
             pen.draw(Phase.UNKNOWN, end, number, "its node did not answer")
         else:
             pen.draw(Phase.RUNNING, end, number)

@@ -4,9 +4,9 @@ import bisect
 import math
 from collections.abc import Sequence
 
-from jobscribe.api.verdict import breaks_round
 from jobscribe.record.layout import MASTER
 from jobscribe.record.model import Outcome, RunInfo
+from jobscribe.timeline.briefs import JOB_ENDED
 from jobscribe.timeline.clocks import Timed
 
 _BACKOFF = "BackoffLimitExceeded"
@@ -29,7 +29,7 @@ class Rounds:
     def retry_due(self, attempt: Timed) -> float | None:
         """Since when its worker has had to run again. None if it does not, or not yet."""
         info, record = self._info, attempt.record
-        if attempt.end is None or record.reason == "JobEnded":
+        if attempt.end is None or record.reason == JOB_ENDED:
             return None
         if not info.plan.restart_together and not info.plan.is_rank(record.worker):
             return None if record.outcome is Outcome.SUCCEEDED else attempt.end
@@ -38,7 +38,7 @@ class Rounds:
     def _breaks(self, attempt: Timed) -> bool:
         info, record = self._info, attempt.record
         counts = info.plan.restart_together or record.worker == MASTER
-        return counts and record.reason != "JobEnded" and breaks_round(record, info)
+        return counts and record.breaks_round
 
     def _number(self, attempt: Timed) -> int:
         """A script may call mpirun several times, so a rank's own number may run ahead."""

@@ -98,7 +98,7 @@ class UsageGrid:
         if record.sealed:
             time = end
             _extend(cpu, end, record.cpu_seconds)
-            _extend(printed, end, record.stdout_bytes + record.stderr_bytes)
+            _extend(printed, end, record.printed_bytes)
             # A short attempt may have no other sample.
             memory = memory or [(end, float(record.peak_memory_bytes or 0))]
         elif attempt.end is None and samples:
