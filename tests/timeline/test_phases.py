@@ -234,8 +234,8 @@ def test_stragglers_are_judged_within_their_group(tmp_path: Path) -> None:
         story.run(worker, start, start + length, start + length)
     summary = story.end(100).timeline().summary
     assert [each.text for each in summary.stragglers] == [
-        "Worker 2 on node-1 ran for 1m10s; the median is 21.0s.",
-        "Worker 3 on node-1 started after 40.0s; the median is 2.0s.",
+        "Worker 2 on node-1 ran for 1m10s; 21.0s is usual.",
+        "Worker 3 on node-1 started after 40.0s; 2.0s is usual.",
     ]
     running = next(each for each in summary.phases if each.phase is Phase.RUNNING)
     assert (running.workers, running.median, running.worst, running.worst_worker) == (6, 46, 98, 5)

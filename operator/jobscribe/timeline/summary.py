@@ -119,7 +119,7 @@ class Tally:
         where = f" on {measure.node}" if self._info.namespace and measure.node else ""
         return (
             f"Worker {measure.worker}{where} {did} {span_text(measure.seconds)}; "
-            f"the median is {span_text(usual)}."
+            f"{span_text(usual)} is usual."
         )
 
     def _findings(self, stragglers: list[Straggler]) -> Iterator[tuple[str, list[str]]]:

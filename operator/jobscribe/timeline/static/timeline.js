@@ -622,6 +622,7 @@
       this.draw();
       const start = span ? Math.max(span.start, this.frame.from) : 0;
       this.tell(describeLane(this.timeline, lane, span, span?.start ?? 0), this.frame.x(start), AXIS + this.chosen().top + size / 2);
+      this.tip.scrollIntoView({ block: "nearest" });
       this.spoken.textContent = [...this.tip.children].map((line) => line.textContent).join(". ");
     }
 
