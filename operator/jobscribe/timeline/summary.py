@@ -19,7 +19,7 @@ _MOST_RANGES = 8
 # A straggler takes this many times the usual, and so much longer that it matters to the run.
 _STRAGGLING = 1.5
 _LEAST_SHARE_OF_RUN = 0.05
-_LEAST_SECONDS = {Phase.RUNNING: 1.0, Phase.STARTING: 5.0}
+_LEAST_SECONDS = {Phase.RUNNING: 2.0, Phase.STARTING: 5.0}
 
 
 class _Measure(NamedTuple):
