@@ -118,8 +118,7 @@ class Tally:
         did = "started after" if phase is Phase.STARTING else "has run for" if measure.ongoing else "ran for"
         where = f" on {measure.node}" if self._info.namespace and measure.node else ""
         return (
-            f"Worker {measure.worker}{where} {did} {span_text(measure.seconds)}; "
-            f"{span_text(usual)} is usual."
+            f"Worker {measure.worker}{where} {did} {span_text(measure.seconds)}; {span_text(usual)} is usual."
         )
 
     def _findings(self, stragglers: list[Straggler]) -> Iterator[tuple[str, list[str]]]:
