@@ -168,6 +168,11 @@ def test_mpi_ranks_follow_mpirun(tmp_path: Path) -> None:
     assert not timeline.summary.never_started and not timeline.summary.interrupted.attempts
 
 
+def test_ranks_are_not_unused_if_mpirun_never_came(tmp_path: Path) -> None:
+    story = Story(tmp_path, 2, master=True, mpi=True, restart_together=True)
+    assert {lane.status for lane in story.end(60, "StartTimeout").timeline().lanes} == {"never started"}
+
+
 def test_a_lost_node_is_not_said_to_run(tmp_path: Path) -> None:
     story = Story(tmp_path)
     story.pod(0, 0, 0)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _FORMATS = {
     ".html": "Open it in a browser.",
-    ".json": "Open it in Perfetto or chrome://tracing.",
+    ".json": "Open it in Perfetto.",
     ".csv": "It has a row for each attempt.",
 }
 _WIDTH_IN_A_PIPE = 100

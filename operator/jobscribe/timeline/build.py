@@ -55,9 +55,9 @@ def timeline_of(paths: RunPaths) -> Timeline:
 
     most = fair_share([len(each) for each in spans.values()])
     lanes = [
-        lane_of(info, worker, history[worker], spans[worker], end=end, most_spans=most).model_copy(
-            update={"usage": grid.series_of(worker)}
-        )
+        lane_of(
+            info, worker, history[worker], spans[worker], end=end, most_spans=most, launched=phaser.launched
+        ).model_copy(update={"usage": grid.series_of(worker)})
         for worker in members
     ]
     usage, live = grid.usage(), not state.is_over

@@ -22,8 +22,16 @@ def fair_share(sizes: Sequence[int]) -> int:
 
 
 def lane_of(
-    info: RunInfo, worker: int, attempts: Sequence[Timed], spans: list[Span], *, end: float, most_spans: int
+    info: RunInfo,
+    worker: int,
+    attempts: Sequence[Timed],
+    spans: list[Span],
+    *,
+    end: float,
+    most_spans: int,
+    launched: bool,
 ) -> Lane:
+    """`launched` says that mpirun has started some rank."""
     plan, shown = info.plan, attempts
     if len(spans) > most_spans:
         spans, shown = _folded(spans, attempts, most_spans)
@@ -33,7 +41,7 @@ def lane_of(
         worker=worker,
         title=("mpirun" if plan.mpi else "master") if is_master else f"worker {worker}",
         group=group,
-        status=_status(info, worker, attempts, spans, end),
+        status=_status(info, attempts, spans, end, launched and plan.is_rank(worker)),
         spans=spans,
         marks=[_mark(attempt, end) for attempt in shown],
         attempts=len(attempts),
@@ -72,8 +80,10 @@ def _mark(attempt: Timed, end: float) -> Mark:
     )
 
 
-def _status(info: RunInfo, worker: int, attempts: Sequence[Timed], spans: Sequence[Span], end: float) -> str:
-    last, is_rank = spans[-1] if spans else None, info.plan.is_rank(worker)
+def _status(info: RunInfo, attempts: Sequence[Timed], spans: Sequence[Span], end: float, spare: bool) -> str:
+    last = spans[-1] if spans else None
     if not info.verdict and last and last.end >= end and last.phase is not Phase.FLUSHING:
         return f"held: {last.note}" if last.phase is Phase.HELD else PHASE_TITLES[last.phase]
-    return attempts[-1].record.status if attempts else "unused" if is_rank else "never started"
+    if attempts:
+        return attempts[-1].record.status
+    return "unused" if spare else "never started"

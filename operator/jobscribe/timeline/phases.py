@@ -52,6 +52,10 @@ class Phaser:
         self._hold_ends = [hold.end for hold in moments.holds]
         self._launches = sorted(each.start for each in attempts if info.plan.is_rank(each.record.worker))
 
+    @property
+    def launched(self) -> bool:
+        return bool(self._launches)
+
     def spans(self, worker: int, attempts: Sequence[Timed]) -> list[Span]:
         pen = _Pen()
         for before, attempt in pairwise([None, *attempts, None]):
