@@ -7,7 +7,7 @@ declare -A CONDA_PACKAGES=(
 )
 declare -A APT_PACKAGES=(
   [iptables]=iptables [nft]=nftables [conntrack]=conntrack [ip]=iproute2 [pgrep]=procps
-  [openssl]=openssl [buildah]=buildah [mmdebstrap]=mmdebstrap
+  [openssl]=openssl [buildah]=buildah [mmdebstrap]=mmdebstrap [chromium]=chromium
 )
 
 # Root runs programs from these folders, and anyone may create one under /var/tmp.

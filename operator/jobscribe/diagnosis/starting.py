@@ -218,7 +218,8 @@ def init_container_failed(case: Placed) -> Finding | None:
                 "InitContainerFailed",
                 f"Init container {status['name']} of pod {case.name} exits with code "
                 f"{ended['exitCode']}{reason}, so the program cannot start.",
-                f"Read its output: kubectl logs {case.name} -c {status['name']}",
+                f"Read its output: kubectl logs {case.name} -c {status['name']}. Once the pod has gone, "
+                f"`jobscribe logs` has it, with --file @init/{status['name']}.log",
                 evidence=(f"It left the message: {without_values(left)}",) if left else (),
             )
     return None
