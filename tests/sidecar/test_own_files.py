@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from jobscribe.record.keeper import OWN, read_book
 from jobscribe.record.layout import RunPaths
 from jobscribe.spool.places import PLACES_VARIABLE, Place, places_to_json
 from jobscribe.wire import files
@@ -21,6 +22,8 @@ pytestmark = pytest.mark.slow
 COUNTER = """
 import os, select, sys
 count = 0
+open("logs/app.log", "w").close()
+sys.stdin.buffer.read(1)
 while not select.select([0], [], [], 0.002)[0]:
     with open("logs/app.log", "a") as file:
         file.writelines(f"{count + line + 1}\\n" for line in range(10))
@@ -28,6 +31,20 @@ while not select.select([0], [], [], 0.002)[0]:
     if count % 500 == 0:
         os.rename("logs/app.log", f"logs/app.log.{count}")
 print(count)
+"""
+
+# Each rotation renames every earlier piece, as Python's and log4j's handlers do.
+ROTATOR = """
+import os, sys
+for count in range(1, 301):
+    with open("logs/app.log", "w") as file:
+        print(count, file=file)
+    # Far apart, whatever the tick of the file system's clock.
+    os.utime("logs/app.log", (count, count))
+    sys.stdin.read()
+    for number in range(count - 1, 0, -1):
+        os.rename(f"logs/app.log.{number}", f"logs/app.log.{number + 1}")
+    os.rename("logs/app.log", "logs/app.log.1")
 """
 
 
@@ -60,6 +77,10 @@ def test_kills_of_sidecar_and_archive_lose_and_repeat_nothing(stack: Stack) -> N
     run = stack.open_run()
     pod = new_pod(run)
     tap = pod.tap(sys.executable, "-c", COUNTER)
+    # Until then a new sidecar would not know of app.log, and would keep its rotated pieces apart.
+    wait_for(lambda: "app.log" in read_book(run.paths, 0, OWN).sizes, "a sync", timeout=PATIENCE)
+    tap.stdin.write(b"\n")
+    tap.stdin.flush()
 
     for victim in (pod.sidecar, stack.archive, pod.sidecar, stack.archive):
         size = len(kept(run.paths, "app.log"))
@@ -72,6 +93,15 @@ def test_kills_of_sidecar_and_archive_lose_and_repeat_nothing(stack: Stack) -> N
     assert kept(run.paths, "app.log") == numbers(int(run.stored()))
     assert [path.name for path in run.paths.own_files(0).iterdir()] == ["app.log"]
     assert kept(run.paths, "@sidecar.log").count(b", in pod job-0-0 on node") == 3
+
+
+def test_a_program_that_does_little_but_rotate_is_kept_in_order(stack: Stack) -> None:
+    run = stack.open_run()
+    tap = new_pod(run).tap(sys.executable, "-c", ROTATOR)
+    wait_for(lambda: kept(run.paths, "app.log"), "the first line", timeout=PATIENCE)
+    tap.stdin.close()
+    run.sealed()
+    assert kept(run.paths, "app.log") == numbers(300)
 
 
 def test_a_later_pod_adds_to_the_files_of_a_killed_program(stack: Stack) -> None:

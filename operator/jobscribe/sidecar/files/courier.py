@@ -101,6 +101,8 @@ class Courier:
                 pause = _BUSY_SECONDS if kept else _REFUSED_SECONDS
                 if kept and self._rounds.owing and connection.moved:
                     continue
+            elif any(source.waits for source in self._tracker.sources):
+                pause = _BUSY_SECONDS
             else:
                 pause = min(pause * 1.2, self._idle_pause)
             with contextlib.suppress(TimeoutError):

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import resource
 import stat
 from collections.abc import Callable, Container, Iterator
 from fnmatch import fnmatchcase
@@ -35,9 +36,9 @@ class Finder:
         self._places, self._limit, self._note = places, limit, note
         self._entries_left = 0
 
-    def find(self, known: Container[Identity]) -> dict[Identity, Found]:
+    def find(self, known: Container[Identity]) -> Iterator[tuple[Identity, Found]]:
         """All of the `known` files that are there, and others up to the limit and one more."""
-        found: dict[Identity, Found] = {}
+        seen: set[Identity] = set()
         room = self._limit + 1
         for place in self._places:
             self._entries_left = MAX_ENTRIES
@@ -45,18 +46,21 @@ class Finder:
                 with _opened(place, [], os.O_DIRECTORY) as folder:
                     for path, status in self._walk(place, folder, "", {tuple(place.pattern.split("/"))}):
                         identity = status.st_dev, status.st_ino
-                        if identity not in found and (identity in known or (room := room - 1) >= 0):
-                            found[identity] = Found(place, path, status.st_size, status.st_mtime_ns)
+                        if identity not in seen and (identity in known or (room := room - 1) >= 0):
+                            seen.add(identity)
+                            yield identity, Found(place, path, status.st_size, status.st_mtime_ns)
             except OSError as error:
                 self._complain(place, "", error)
-        return found
 
     def open(self, identity: Identity, found: Found) -> int | None:
         """None if it cannot be read, or another file has taken its name."""
         try:
             with _opened(found.place, found.path.split("/"), 0) as descriptor:
                 status = os.fstat(descriptor)
-                if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) == identity:
+                # The lowest free number is given out, so this leaves a quarter of them for the output.
+                if descriptor > resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4:
+                    self._note("Some files are not kept: the limit on open files is too low.")
+                elif stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) == identity:
                     return os.dup(descriptor)
         except OSError as error:
             self._complain(found.place, found.path, error)

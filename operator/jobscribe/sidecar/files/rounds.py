@@ -24,7 +24,7 @@ class Rounds:
 
     @property
     def owing(self) -> list[Source]:
-        sources = self._tracker.sources
+        sources = (each for each in self._tracker.sources if not each.waits)
         return [each for each in sources if each.descriptor is not None and (each.owed or not each.announced)]
 
     def resume(self, state: dict[str, Any] | None) -> None:

@@ -41,6 +41,8 @@ class Source:
     # The volume has its name, so it shows there even while it is empty.
     announced: bool = False
     listed: bool = True
+    # Its turn among the sources of its name is not certain yet.
+    waits: bool = False
     # It is read only as far as `size`: what comes after that belongs to another Source.
     superseded: bool = False
     follows_truncation: bool = False

@@ -1,7 +1,6 @@
 """Follows one worker's files from look to look, through renames, truncations and deletions. It blocks."""
 
 import os
-import resource
 import time
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from jobscribe.spool.places import Place
 
 # A program may go on writing to a file for a while after someone else has taken it away.
 _MOVED_SECONDS, _DELETED_SECONDS = 60, 2
-_LISTINGS = 4
+_LISTINGS = 6
 
 
 class Limits(NamedTuple):
@@ -42,11 +41,20 @@ class Tracker:
         self.sources: list[Source] = []
         self._vacancies: list[_Vacancy] = []
         self._listing: dict[Identity, str] = {}
+        # During a look, new files that are held open.
+        self._caught: dict[Identity, int] = {}
 
     def look(self, *, last: bool = False) -> None:
         """`last` says that the attempt has ended."""
+        try:
+            self._look(last=last)
+        finally:
+            while self._caught:
+                os.close(self._caught.popitem()[1])
+
+    def _look(self, *, last: bool) -> None:
         followed = {source.identity: source for source in self.sources if not source.superseded}
-        found = self._steady_listing(followed)
+        found, steady = self._list(followed)
         new = {identity: file for identity, file in found.items() if identity not in followed}
         earlier, self._vacancies = self._vacancies, []
         truncated = {}
@@ -66,8 +74,10 @@ class Tracker:
             if file:
                 new[identity] = file
         self._release()
+        waiting, known = [source for source in self.sources if source.waits], len(self.sources)
         for identity, file in sorted(new.items(), key=lambda item: _age(item[1])):
             self._adopt(identity, file, truncated.get(identity), [*self._vacancies, *earlier])
+        self._line_up(waiting, self.sources[known:], steady=steady or last)
         taken = {(source.place, source.path) for source in self.sources if source.listed}
         self._vacancies = [each for each in self._vacancies if (each.place, each.path) not in taken]
         for source in self.sources:
@@ -78,14 +88,38 @@ class Tracker:
         for source in self.sources:
             source.close()
 
-    def _steady_listing(self, followed: dict[Identity, Source]) -> dict[Identity, Found]:
-        """One listing may miss a file that is being renamed."""
-        for _ in range(_LISTINGS):
-            found = self._finder.find(followed)
+    def _list(self, followed: dict[Identity, Source]) -> tuple[dict[Identity, Found], bool]:
+        """Also says whether the folders held still. One listing may miss a file that is being renamed."""
+        caught: dict[Identity, Found] = {}
+        for again in range(_LISTINGS):
+            found = {}
+            for identity, file in self._finder.find(followed):
+                found[identity] = file
+                if identity in self._caught:
+                    caught[identity] = file
+                elif again and identity not in followed and len(caught) <= self._limits.files:
+                    # At once, since a rotation may be about to rename it.
+                    descriptor = self._finder.open(identity, file)
+                    if descriptor is not None:
+                        self._caught[identity], caught[identity] = descriptor, file
             before, self._listing = self._listing, {identity: file.path for identity, file in found.items()}
             if before == self._listing:
-                break
-        return found
+                return caught | found, again <= 1
+        return caught | found, False
+
+    def _open(self, identity: Identity, file: Found) -> int | None:
+        if identity in self._caught:
+            return os.dup(self._caught[identity])
+        return self._finder.open(identity, file)
+
+    def _line_up(self, waiting: list[Source], new: list[Source], *, steady: bool) -> None:
+        """What was found among renames waits for one more look, which may bring an older piece to light."""
+        pieces = sorted([*waiting, *new], key=lambda each: (each.mtime_ns, names.age_order(each.path)))
+        for source in reversed(pieces):
+            steady |= source.waits
+            source.waits = not steady
+        if waiting:
+            self.sources = [source for source in self.sources if source not in pieces] + pieces
 
     def _follow(self, source: Source, file: Found | None, *, thoroughly: bool) -> bool:
         """False if the file is now another: it was truncated, or given a name that is no rotation."""
@@ -120,7 +154,7 @@ class Tracker:
             path = names.kept_name(file.path)
             if file.place != source.place or not names.is_rotation(source.path, path):
                 continue
-            if (copy := self._finder.open(identity, file)) is None:
+            if (copy := self._open(identity, file)) is None:
                 continue
             if file.size >= source.size and source.is_in(copy):
                 self._vacate(source, path)
@@ -145,15 +179,10 @@ class Tracker:
         if len(self.sources) >= self._limits.files and not (name or file.place.mark):
             self._notes.add(f"Some files are not kept: at most {self._limits.files} are followed at a time.")
             return
-        if (descriptor := self._finder.open(identity, file)) is None:
+        if (descriptor := self._open(identity, file)) is None:
             return
         source = Source(identity, file.place, path, name or self._name(file, path, vacancies), descriptor)
         source.follows_truncation = name is not None
-        # The lowest free number is given out, so this leaves a quarter of them for the output's needs.
-        if descriptor > resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4:
-            self._notes.add("Some files are not kept: the limit on open files is too low.")
-            source.close()
-            return
         self.sources.append(source)
         try:
             source.grow()
