@@ -21,7 +21,7 @@ static struct console {
     uint64_t newest_segment, length;
     bool running, finishing;
     // The thread's own.
-    int stream, fd;
+    int stream, fd, output;
     uint64_t segment, position, skipped;
     bool mid_line;
     char buffer[1 << 16];
@@ -46,7 +46,7 @@ static void skip_ahead(struct console *console, uint64_t newest_segment, uint64_
 }
 
 static bool show(struct console *console, const char *data, size_t size) {
-    int output = console->stream == STDOUT ? STDOUT_FILENO : STDERR_FILENO;
+    int output = console->output;
     if (console->skipped) {
         const char *line_end = memchr(data, '\n', size);
         size_t broken = line_end ? (size_t)(line_end + 1 - data) : 0;
@@ -116,7 +116,7 @@ static void *copy_stream(void *argument) {
     }
 }
 
-void console_start(int folder) {
+void console_start(int folder, const int outputs[static STREAM_COUNT]) {
     spool_folder = folder;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
@@ -124,6 +124,7 @@ void console_start(int folder) {
     for (int stream = 0; stream < STREAM_COUNT; stream++) {
         struct console *console = &consoles[stream];
         console->stream = stream;
+        console->output = outputs[stream];
         console->fd = -1;
         open_segment(console, 0);
         pthread_mutex_init(&console->lock, NULL);

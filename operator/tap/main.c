@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -8,11 +9,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tap.h"
+#include "mpi.h"
 
 static const char USAGE[] =
     "usage: jobscribe-tap --spool DIR --slot NAME --spool-size BYTES --max-stall-ms N --grace-ms N\n"
-    "                     [--console] [--sample-ms N] [--parent PID] -- COMMAND...\n"
+    "                     [--console] [--sample-ms N] [--parent PID]\n"
+    "                     [--mpi DIR [--mpi-keys DIR --mpi-host NAME]] -- COMMAND...\n"
+    "       jobscribe-tap --passwd DIR\n"
     "       jobscribe-tap --add NAME TEXT COMMAND...\n"
     "       jobscribe-tap --install PATH\n"
     "       jobscribe-tap --leaving DIR";
@@ -21,9 +24,11 @@ static mode_t inherited_umask;
 static sigset_t inherited_mask;
 static sighandler_t inherited_sigchld;
 
+void restore_umask(void) { umask(inherited_umask); }
+
 // Called in the program's process, which must not notice the tap.
 void restore_inherited_state(void) {
-    umask(inherited_umask);
+    restore_umask();
     signal(SIGCHLD, inherited_sigchld);
     sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
 }
@@ -47,15 +52,16 @@ static int64_t milliseconds(const char *text) {
     return (value < century ? value : century) * MILLISECOND;
 }
 
-static struct options parse(int argc, char **argv) {
+struct options parse_options(int argc, char **argv) {
     static const struct option known[] = {
         {"spool", required_argument, NULL, 'd'},      {"slot", required_argument, NULL, 'n'},
         {"spool-size", required_argument, NULL, 's'}, {"max-stall-ms", required_argument, NULL, 'w'},
         {"grace-ms", required_argument, NULL, 'g'},   {"console", no_argument, NULL, 'c'},
         {"parent", required_argument, NULL, 'p'},     {"sample-ms", required_argument, NULL, 'i'},
-        {NULL, 0, NULL, 0},
+        {"mpi", required_argument, NULL, 'm'},        {"mpi-keys", required_argument, NULL, 'k'},
+        {"mpi-host", required_argument, NULL, 'h'},   {NULL, 0, NULL, 0},
     };
-    struct options options = {0};
+    struct options options = {.console_outputs = {STDOUT_FILENO, STDERR_FILENO}};
     for (int found; (found = getopt_long(argc, argv, "+", known, NULL)) != -1;) {
         switch (found) {
         case 'd': options.spool = optarg; break;
@@ -66,6 +72,9 @@ static struct options parse(int argc, char **argv) {
         case 'c': options.console = true; break;
         case 'i': options.sample_interval = milliseconds(optarg); break;
         case 'p': options.parent = (pid_t)number(optarg); break;
+        case 'm': options.mpi = optarg; break;
+        case 'k': options.mpi_keys = optarg; break;
+        case 'h': options.mpi_host = optarg; break;
         default: refuse_arguments();
         }
     }
@@ -74,7 +83,7 @@ static struct options parse(int argc, char **argv) {
     return options;
 }
 
-static int catch_signals(void) {
+int catch_signals(void) {
     // The tap's own faults must still end it.
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
     sigset_t caught;
@@ -87,6 +96,18 @@ static int catch_signals(void) {
     return signals;
 }
 
+// Open MPI and sshd call the tap by the links that mpi_pod.c makes.
+static void play_linked_role(int argc, char **argv) {
+    const char *slash = argc ? strrchr(argv[0], '/') : NULL;
+    if (!slash) return;
+    static char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s", (int)(slash - argv[0]), argv[0]);
+    use_mpi_folder(folder);
+    if (strcmp(slash, "/rank") == 0 && argc > 1) _exit(run_rank(argv + 1));
+    if (strcmp(slash, "/ssh") == 0) _exit(run_ssh(argv + 1));
+    if (strcmp(slash, "/login") == 0) _exit(run_login());
+}
+
 int main(int argc, char **argv) {
     if (argc > 4 && strcmp(argv[1], "--add") == 0) {
         // For `jobscribe rerun`, whose pod has no spool.
@@ -97,8 +118,11 @@ int main(int argc, char **argv) {
     inherited_umask = umask(0);
     if (argc == 3 && strcmp(argv[1], "--install") == 0) return install_self(argv[2]);
     if (argc == 3 && strcmp(argv[1], "--leaving") == 0) return mark_leaving(argv[2]);
+    if (argc == 3 && strcmp(argv[1], "--passwd") == 0) _exit(prepare_passwd(argv[2]));
+    if (argc == 3 && strcmp(argv[1], "--complain") == 0) return fputs(argv[2], stderr), EXIT_FAILURE;
+    play_linked_role(argc, argv);
 
-    struct options options = parse(argc, argv);
+    struct options options = parse_options(argc, argv);
     int signals = catch_signals();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (options.parent) {
@@ -106,6 +130,7 @@ int main(int argc, char **argv) {
         prctl(PR_SET_PDEATHSIG, SIGTERM);
         if (getppid() != options.parent) return TAP_FAILED;
     }
+    if (options.mpi) _exit(run_mpi_pod(&options, argv, signals));
     struct start start = begin_start(&options);
     char **substitutions = await_permit(&start, signals);
     // _exit, since a console thread may still be blocked in a write that holds a lock of stdio.

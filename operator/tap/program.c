@@ -42,7 +42,7 @@ static int execute(char **command, char path[static PATH_MAX]) {
         execv(command[0], command);
         return errno;
     }
-    const char *folders = getenv("PATH") ?: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    const char *folders = getenv("PATH") ?: DEFAULT_PATH;
     int cause = ENOENT;
     for (const char *next = folders; next;) {
         const char *end = strchrnul(next, ':');
@@ -111,13 +111,16 @@ void become_program(char **command) {
     _exit(explain_failure(path, cause));
 }
 
-pid_t start_program(char **command, char **substitutions, const struct start *start, bool *started) {
+pid_t start_program(const struct options *options, char **substitutions, const struct start *start,
+                    bool *started) {
+    char **command = options->command;
     int outputs[] = {openat(start->folder, "stdout", O_WRONLY | O_CLOEXEC),
                      openat(start->folder, "stderr", O_WRONLY | O_CLOEXEC)};
     int failure[2];
     if (outputs[STDOUT] < 0 || outputs[STDERR] < 0 || pipe2(failure, O_CLOEXEC) < 0) {
         die("cannot open the pipes");
     }
+    if (options->terminal) outputs[STDOUT] = terminal_before(outputs[STDOUT]);
     pid_t child = fork();
     if (child < 0) die("cannot start a process");
     if (child == 0) {

@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "tap.h"
+#include "mpi.h"
 
 enum { SIGNALS = STREAM_COUNT, REPLY, SOURCE_COUNT };
 enum { RETRY_MS = 50, HURRIED_ROUNDS = 16, SMALL_ROUND = 16 << 10 };
@@ -30,7 +30,8 @@ static struct {
     bool started, exited, stop_requested;
     int64_t kill_time, end_time;
 } program;
-static bool has_children = true, waiting[STREAM_COUNT], hung_up[STREAM_COUNT], spool_full, told_to_stop;
+static bool has_children = true, waiting[STREAM_COUNT], hung_up[STREAM_COUNT], spool_full;
+static bool told_to_stop, told_to_kill;
 
 static void watch(int fd, int source) {
     // Edge-triggered, so that the pipes are reported in the order in which they were written to.
@@ -62,6 +63,8 @@ static bool asks_to_kill(const struct signalfd_siginfo *info) {
     return options->parent && info->ssi_pid == (uint32_t)options->parent && info->ssi_signo == SIGQUIT;
 }
 
+static bool runs_mpirun(void) { return options->mpi && !options->rank; }
+
 static void take_signals(int signals) {
     struct signalfd_siginfo info;
     while (read(signals, &info, sizeof info) == sizeof info) {
@@ -69,13 +72,20 @@ static void take_signals(int signals) {
         reap();
         bool stop = asks_to_stop(&info) || asks_to_kill(&info);
         told_to_stop |= stop;
+        told_to_kill |= asks_to_kill(&info);
         if (program.exited || info.ssi_signo == SIGCHLD || info.ssi_pid == (uint32_t)getpid()) continue;
         if (stop && !program.stop_requested) {
             program.stop_requested = true;
             // The pod's grace period is lengthened for the sidecar's sake, so the user's own is kept here.
             program.kill_time = clock_ns(CLOCK_MONOTONIC) + options->grace;
+            // A script around mpirun would not pass the signal on.
+            if (runs_mpirun() && !asks_to_kill(&info)) signal_ranks(SIGTERM);
         }
-        kill(program.pid, asks_to_kill(&info) ? SIGKILL : (int)info.ssi_signo);
+        bool from_mpirun = options->rank && info.ssi_pid == (uint32_t)options->parent;
+        if (stop && from_mpirun) record_reason(start, STOPPED_BY_MPIRUN);
+        // Open MPI signals a rank's whole group.
+        pid_t target = options->rank ? -program.pid : program.pid;
+        kill(target, asks_to_kill(&info) ? SIGKILL : (int)info.ssi_signo);
     }
 }
 
@@ -133,6 +143,15 @@ static void run_round(int signals, int64_t deadline) {
     if (!waiting[STDOUT] && !waiting[STDERR]) nap_if_hurried(moved);
 }
 
+// The ranks beside mpirun have the same grace period, and their taps must live to record their exits.
+static void await_ranks(int signals) {
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+    int64_t deadline = (program.kill_time > now ? program.kill_time : now) + RANK_SPARE;
+    while (!told_to_kill && clock_ns(CLOCK_MONOTONIC) < deadline && signal_ranks(0)) {
+        run_round(signals, deadline);
+    }
+}
+
 // As when a container ends, whatever the program left behind is killed.
 static void end_descendants(int signals) {
     int64_t deadline = clock_ns(CLOCK_MONOTONIC) + LINGER;
@@ -143,6 +162,14 @@ static void end_descendants(int signals) {
     while (has_children && clock_ns(CLOCK_MONOTONIC) < deadline) {
         kill_children();
         run_round(signals, deadline);
+    }
+}
+
+// What a terminal still holds has yet to reach the pipe. As for all last bytes, the spool's limit is waived.
+static void await_terminal(void) {
+    int64_t deadline = clock_ns(CLOCK_MONOTONIC) + LINGER;
+    while (terminal_is_open() && clock_ns(CLOCK_MONOTONIC) < deadline) {
+        if (spool_drain(STDOUT, true) != DRAIN_MORE) nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL);
     }
 }
 
@@ -188,6 +215,8 @@ static void record_exit(void) {
     close(fd);
 }
 
+int fatal_signal(void) { return WIFSIGNALED(program.status) ? WTERMSIG(program.status) : 0; }
+
 int supervise(const struct options *given, const struct start *own_start, char **substitutions, int signals) {
     options = given;
     start = own_start;
@@ -196,8 +225,8 @@ int supervise(const struct options *given, const struct start *own_start, char *
     for (int stream = 0; stream < STREAM_COUNT; stream++) watch(start->pipes[stream], stream);
     watch(signals, SIGNALS);
     watch(start->reply, REPLY);
-    program.pid = start_program(options->command, substitutions, start, &program.started);
-    if (options->console) console_start(start->folder);
+    program.pid = start_program(options, substitutions, start, &program.started);
+    if (options->console) console_start(start->folder, options->console_outputs);
     if (options->sample_interval) sampler_start(start, options->sample_interval);
 
     while (!program.exited) {
@@ -207,7 +236,9 @@ int supervise(const struct options *given, const struct start *own_start, char *
             program.kill_time = 0;
         }
     }
+    if (runs_mpirun()) await_ranks(signals);
     end_descendants(signals);
+    await_terminal();
     for (int stream = 0; stream < STREAM_COUNT; stream++) drain_last_bytes(stream, signals);
     record_exit();
     sampler_note_printed(spool_length(STDOUT) + spool_length(STDERR));

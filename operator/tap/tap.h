@@ -11,6 +11,7 @@
 enum { STDOUT, STDERR, MARKS, SERIES_COUNT, STREAM_COUNT = MARKS };
 enum { TAP_FAILED = 125, NOT_EXECUTABLE = 126, NOT_FOUND = 127 };
 
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define MILLISECOND INT64_C(1000000)
 #define SECOND (1000 * MILLISECOND)
 
@@ -20,6 +21,10 @@ struct options {
     bool console;
     pid_t parent;
     char **command;
+    int console_outputs[STREAM_COUNT];
+    const char *mpi, *mpi_keys, *mpi_host;
+    // Whether the program is a rank, and whether its stdout is to be a terminal.
+    bool rank, terminal;
 };
 
 // One start of the tap: its folder in the spool, and the pipes in it.
@@ -31,12 +36,17 @@ struct start {
 };
 
 // main.c
+struct options parse_options(int argc, char **argv);
+int catch_signals(void);
+void restore_umask(void);
 void restore_inherited_state(void);
 
 // supervise.c
 int supervise(const struct options *options, const struct start *start, char **substitutions, int signals);
+int fatal_signal(void);
 
 // util.c
+char *text_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int64_t clock_ns(clockid_t clock);
 int64_t microseconds(struct timeval time);
@@ -50,8 +60,9 @@ struct start begin_start(const struct options *options);
 char **await_permit(const struct start *start, int signals);
 
 // program.c
-pid_t start_program(char **command, char **substitutions, const struct start *start, bool *started);
 _Noreturn void become_program(char **command);
+pid_t start_program(const struct options *options, char **substitutions, const struct start *start,
+                    bool *started);
 void kill_children(void);
 
 // variables.c
@@ -68,7 +79,7 @@ int64_t spool_stalled_ns(void);
 void segment_name(char name[static 32], int series, uint64_t offset);
 
 // console.c
-void console_start(int folder);
+void console_start(int folder, const int outputs[static STREAM_COUNT]);
 void console_publish(int stream, uint64_t segment, uint64_t length);
 void console_finish(void);
 
@@ -76,6 +87,10 @@ void console_finish(void);
 void sampler_start(const struct start *start, int64_t interval);
 void sampler_note_printed(uint64_t bytes);
 void sampler_finish(void);
+
+// terminal.c
+int terminal_before(int pipe);
+bool terminal_is_open(void);
 
 // hooks.c
 int install_self(const char *target);

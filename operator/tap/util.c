@@ -22,6 +22,15 @@ void die(const char *format, ...) {
     _exit(TAP_FAILED);
 }
 
+char *text_of(const char *format, ...) {
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&text, format, arguments) < 0) die("no memory");
+    va_end(arguments);
+    return text;
+}
+
 int64_t clock_ns(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);

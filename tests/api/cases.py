@@ -93,6 +93,7 @@ GOOD = {
     "the longest name": job("a" * 49),
     "the most groups and containers": job(workers=[group(1, *(container(f"c{n}") for n in range(32)))] * 32),
     "the most workers": job(workers=[group(62, workersPerPod=64), group(32)]),
+    "mpi with a port for the pod": job(mpi=True, workers=[group(2, HOST_PORT, workersPerPod=2)]),
     "a debugger for all": job(master={"template": template()}, debug={"master": True, "workers": [1, 0]}),
     "a debugger to wait for": job(debug={"workers": [1], "wait": True, "port": 8000}),
     "a logger.properties": logging(propertiesFrom={"name": "my-config"}),
@@ -150,6 +151,7 @@ BAD = {
     "a group name with a space": Bad(at(GROUP, name="my group"), "workers[0].name", "letters and digits"),
     "a negative backoffLimit": Bad(job(backoffLimit=-1), "backoffLimit", "0 or more", "equal to 0"),
     "an unknown scope": Bad(job(restartScope="job"), "restartScope", "Worker or Job", '"Worker", "Job"'),
+    "a master with mpi": Bad(job(mpi=True, master={"template": template()}), "spec.master", "Remove master"),
     "a deadline of zero": Bad(job(activeDeadlineSeconds=0), "DeadlineSeconds", "1 or more", "equal to 1"),
     "10MB": Bad(logging(maxFileSize="10MB"), "spec.logging.maxFileSize", "10Mi"),
     "a spool of 1GB": Bad(logging(spoolSize="1GB"), "spoolSize", "must be a size"),
@@ -205,6 +207,7 @@ BAD_UNSEEN = {
     "a mount by ID in a later group": Bad(job(workers=[group(), group(1, BY_ID)]), "subPathExpr", "first"),
     "a mount by ID in a shared pod": Bad(job(workers=[group(1, BY_ID, workersPerPod=2)]), "Expr", "first"),
     "a mount by ID in the master": Bad(job(master={"template": template(BY_ID)}), "subPathExpr", "first"),
+    "a mount by rank": Bad(job(mpi=True, workers=[group(1, BY_ID)]), "subPathExpr", "with mpi"),
     "a number in args": Bad(at(WORKER, args=["-n", 5]), "args[1]", "Quote it"),
     "a number in env": Bad(at(WORKER, env=[{"name": "N", "value": 5}]), "env[0].value", "Quote it"),
 }

@@ -11,12 +11,12 @@ _NOT_FOUND = 127
 
 
 def judge(ending: Ending, info: RunInfo, worker: int) -> tuple[Outcome, str]:
+    if info.plan.mpi and (judged := _judge_under_mpi(ending, info, worker)):
+        return judged
     if ending.how is How.NEVER_RAN:
         return Outcome.INTERRUPTED, "NeverStarted"
     if ending.how is How.UNWITNESSED:
         return Outcome.INTERRUPTED, POD_RESTARTED
-    if info.plan.mpi and (judged := _judge_under_mpi(ending, info, worker)):
-        return judged
     if ending.pod_leaving:
         return Outcome.INTERRUPTED, why_pod_went(info, otherwise=POD_DELETED)
     if ending.how is How.NOT_STARTED:
@@ -33,7 +33,7 @@ def judge(ending: Ending, info: RunInfo, worker: int) -> tuple[Outcome, str]:
 
 
 def _judge_under_mpi(ending: Ending, info: RunInfo, worker: int) -> tuple[Outcome, str] | None:
-    if ending.mpi_reason in UNFIT_POD:
+    if ending.mpi_reason in UNFIT_POD and ending.how is How.EXITED:
         return Outcome.FAILED, ending.mpi_reason
     if not info.plan.is_rank(worker):
         return None

@@ -61,7 +61,9 @@ class PodSet:
             "JOBSCRIBE_JOB": self.job.name,
             "JOBSCRIBE_WORKER_ID": placeholder("JOBSCRIBE_WORKER_ID", self.run),
             "JOBSCRIBE_WORKER_COUNT": str(self.job.plan().worker_count),
-            "JOBSCRIBE_LOCAL_ID": str(slot),
+            "JOBSCRIBE_LOCAL_ID": placeholder("JOBSCRIBE_LOCAL_ID", self.run)
+            if self.job.spec.mpi
+            else str(slot),
             "JOBSCRIBE_ATTEMPT": placeholder("JOBSCRIBE_ATTEMPT", self.run),
             "JOBSCRIBE_MASTER_HOST": master_host,
             "JOBSCRIBE_LOG_DIR": log_dir,

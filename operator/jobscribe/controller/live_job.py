@@ -183,6 +183,8 @@ class LivePass:
         absent = [pods for pods in submission.pod_sets if pods.name not in seen.stateful_sets]
         if absent and link:
             missing.append(("", build.token_secret(submission, link.key)))
+            if submission.job.spec.mpi:
+                missing.append(("", build.mpi_secret(submission)))
             for pods in absent:
                 replicas = pods.replicas if self._wants_pods() else 0
                 body = build.stateful_set(

@@ -4,7 +4,7 @@ import signal
 
 from jobscribe.diagnosis.finding import UNKNOWN, Finding, first_fit
 from jobscribe.record.layout import log_name, worker_title
-from jobscribe.record.model import NODE_LOST, Attempt, Outcome
+from jobscribe.record.model import NO_MPIRUN, NO_SSH, NODE_LOST, SSHD_FAILED, Attempt, Outcome
 
 _SHELL_SIGNAL_BASE = 128
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
@@ -54,6 +54,20 @@ def not_executable(attempt: Attempt) -> Finding | None:
         f"{attempt.ending}, since {_program(attempt)} cannot be executed",
         f"Check the file's mode, its #! line and its processor type. {_output(attempt)}",
     )
+
+
+def unfit_for_mpi(attempt: Attempt) -> Finding | None:
+    trouble = {
+        NO_MPIRUN: ("its image has no mpirun", "Install Open MPI (on Debian: openmpi-bin), or mend PATH."),
+        NO_SSH: (
+            "its image lacks sshd or ssh, by which mpirun reaches other pods",
+            "Install OpenSSH (on Debian: openssh-server and openssh-client).",
+        ),
+        SSHD_FAILED: (f"sshd failed in pod {attempt.pod}", "As root, sshd needs to make /run/sshd."),
+    }.get(attempt.reason)
+    if not trouble:
+        return None
+    return Finding(attempt.reason, f"could not start, since {trouble[0]}", f"{trouble[1]} {_output(attempt)}")
 
 
 def stopped_in_place(attempt: Attempt) -> Finding | None:
@@ -146,6 +160,7 @@ FAILURE_RULES = (
     out_of_memory,
     command_not_found,
     not_executable,
+    unfit_for_mpi,
     stopped_in_place,
     killed_by_signal,
     exit_code,

@@ -6,16 +6,19 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from jobscribe.api.verdict import no_rank_captured
 from jobscribe.diagnosis.endings import read_output, why_failed, why_interrupted
 from jobscribe.diagnosis.finding import Finding
-from jobscribe.record.layout import worker_title
-from jobscribe.record.model import NODE_LOST, Attempt, Outcome, RunInfo
+from jobscribe.record.layout import MASTER, worker_title
+from jobscribe.record.model import NODE_LOST, UNFIT_POD, Attempt, Outcome, RunInfo
 from jobscribe.record.reading.dossier import LastLines, Quotes, outlived_failures
 from jobscribe.record.wording import name_workers, plural, sentence
 
 BACKOFF = "BackoffLimitExceeded"
 # Peers notice a lost worker a little after its replacement may have started.
 _AFTERMATH = timedelta(seconds=30)
+# Kubernetes marks a node this long after its last heartbeat, at most. Peers notice its loss far sooner.
+_NODE_GRACE = timedelta(seconds=55)
 _PARTICULARS = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|[0-9]+")
 
 
@@ -32,7 +35,9 @@ def end_of(attempt: Attempt) -> datetime:
 def standing_failures(info: RunInfo, attempts: Sequence[Attempt]) -> list[Attempt]:
     """Earliest first. A failure that its worker, or its round, has got over explains nothing."""
     failed = [attempt for attempt in attempts if attempt.outcome is Outcome.FAILED]
-    if info.plan.restart_together:
+    if info.plan.mpi:
+        failed = _failures_under_mpirun(attempts)
+    elif info.plan.restart_together:
         last_round = max((attempt.attempt for attempt in failed), default=0)
         failed = [attempt for attempt in failed if attempt.attempt == last_round]
     else:
@@ -42,11 +47,36 @@ def standing_failures(info: RunInfo, attempts: Sequence[Attempt]) -> list[Attemp
     return sorted(failed, key=end_of)
 
 
+def _failures_under_mpirun(attempts: Sequence[Attempt]) -> list[Attempt]:
+    """Those of the last mpirun that had any. Its own counts only if it did not follow from a rank's."""
+    failed = sorted(
+        (each for each in attempts if each.outcome is Outcome.FAILED), key=lambda each: each.started
+    )
+    if not failed:
+        return []
+    if failed[-1].reason in UNFIT_POD:
+        return [each for each in failed if each.attempt == failed[-1].attempt and each.reason in UNFIT_POD]
+    starts = [each.started for each in attempts if each.worker == MASTER]
+    since = max((start for start in starts if start <= failed[-1].started), default=failed[0].started)
+    until = min((start for start in starts if start > since), default=None)
+    # A script may call mpirun again after a failure that it forgives.
+    latest = {
+        each.worker: each
+        for each in sorted(attempts, key=lambda each: each.started)
+        if each.started >= since and (not until or each.started < until)
+    }
+    standing = sorted((each for each in latest.values() if each.outcome is Outcome.FAILED), key=end_of)
+    ranks = [each for each in standing if each.worker != MASTER]
+    # mpirun waits for its ranks unless it is killed, so the nodes' clocks need not decide.
+    killed_first = standing and standing[0].worker == MASTER and standing[0].signal
+    return standing if killed_first or not ranks else ranks
+
+
 def last_straw(info: RunInfo, attempts: Sequence[Attempt]) -> Attempt | None:
     """The failure that was one more than its worker was allowed."""
     counts: defaultdict[int, int] = defaultdict(int)
     failures = sorted((each for each in attempts if each.outcome is Outcome.FAILED), key=end_of)
-    for attempt in [] if info.plan.restart_together else failures:
+    for attempt in [] if info.plan.restart_together or info.plan.mpi else failures:
         counts[attempt.worker] += 1
         if counts[attempt.worker] > info.plan.backoff_limit:
             return attempt
@@ -60,7 +90,10 @@ def _as_disrupted(attempt: Attempt) -> Attempt:
     # A node that ships an attempt to its end was only cut off from the API server.
     if attempt.disruption == NODE_LOST and attempt.sealed and not attempt.tail_uncertain:
         return attempt
-    ended = min(attempt.disrupted, attempt.ended or attempt.disrupted)
+    began = attempt.disrupted
+    if attempt.disruption == NODE_LOST:
+        began = max(began - _NODE_GRACE, attempt.started)
+    ended = min(began, attempt.ended or began)
     early = attempt.model_copy(
         update={"outcome": Outcome.INTERRUPTED, "reason": attempt.disruption, "ended": ended}
     )
@@ -138,7 +171,10 @@ def why_backoff(info: RunInfo, attempts: Sequence[Attempt], quotes: Quotes) -> F
         story += f", and the last time it {why_failed(straw).message}"
     message = f"{story}, and backoffLimit is {info.plan.backoff_limit}"
     finding = finding._replace(reason=BACKOFF, rule=finding.cause, message=message)
-    return with_doubt(finding, failures, attempts, quotes)
+    finding = with_doubt(finding, failures, attempts, quotes)
+    if no_rank_captured(attempts, info):
+        finding = finding._replace(message=f"{finding.message} No rank was captured.")
+    return finding
 
 
 def followers(first: Attempt, failures: Sequence[Attempt], attempts: Sequence[Attempt]) -> list[Attempt]:

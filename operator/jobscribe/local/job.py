@@ -14,6 +14,7 @@ from jobscribe.api.steering import RunView, Steering
 from jobscribe.archive.server import Server
 from jobscribe.archive.volume import Volume
 from jobscribe.errors import UserError
+from jobscribe.local.mpi import as_one_pod
 from jobscribe.local.pod import LOOPBACK, LocalPod
 from jobscribe.record.layout import RunPaths
 from jobscribe.record.model import Result, RunInfo, Verdict, now
@@ -54,9 +55,10 @@ class LocalJob:
 
     async def _run_round(self, port: int) -> RunView:
         token = token_for(self._key, run_scope(self._paths.job, self._paths.run))
+        wanted = pod_sets(self._job, self._paths.run)
         self._pods = [
             LocalPod(pods, ordinal, scratch=self._scratch, port=port, token=token)
-            for pods in pod_sets(self._job, self._paths.run)
+            for pods in (as_one_pod(wanted) if self._job.spec.mpi else wanted)
             for ordinal in range(pods.replicas)
         ]
         async with asyncio.TaskGroup() as tasks:

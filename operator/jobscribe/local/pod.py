@@ -12,6 +12,7 @@ from pathlib import Path
 from jobscribe.api.program import DEFAULT_VARIABLES, PodSet, expand
 from jobscribe.errors import UserError
 from jobscribe.local.jvm import java_options
+from jobscribe.local.mpi import prepare_mpi
 from jobscribe.local.own_files import local_places, log_folder
 from jobscribe.sidecar.shipper import Shipper
 from jobscribe.spool.config import PACKAGED_TAP, Pod
@@ -62,7 +63,7 @@ class LocalPod:
         """Returns once the pod has been stopped, and has shipped all that it can."""
         async with asyncio.TaskGroup() as tasks:
             shipping = tasks.create_task(self._shipper.run())
-            slots = range(self._pods.workers_per_pod)
+            slots = range(self._pods.containers_per_pod)
             await asyncio.wait([tasks.create_task(self._keep_running(slot)) for slot in slots])
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._pods.job.spec.logging.flush_timeout_seconds):
@@ -100,6 +101,10 @@ class LocalPod:
         log_dir.mkdir()
         container = self._pods.container
         variables = self._pods.variables(slot, master_host=LOOPBACK, log_dir=str(log_dir))
+        tap = replace(self._pods.tap(slot, spool=str(self._spool)), console=False, parent=os.getpid())
+        if self._pods.job.spec.mpi:
+            tap = replace(tap, mpi=str(self._folder / "mpi"))
+            variables |= prepare_mpi(Path(tap.mpi), slots=self._pods.workers_per_pod)
         for entry in container.get("env") or []:
             value = (
                 os.environ[entry["name"]]
@@ -109,5 +114,4 @@ class LocalPod:
             variables[entry["name"]] = value
         inherited = {name: value for name, value in os.environ.items() if name != "JOBSCRIBE_WORKER_ID"}
         words = [expand(word, variables) for word in [*container["command"], *(container.get("args") or [])]]
-        tap = replace(self._pods.tap(slot, spool=str(self._spool)), console=False, parent=os.getpid())
         return [str(PACKAGED_TAP), *tap.arguments(), *words], DEFAULT_VARIABLES | inherited | variables

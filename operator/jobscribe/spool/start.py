@@ -109,7 +109,7 @@ class Start:
         return Ending(How.UNWITNESSED, time.time_ns())
 
     def mpi_reason(self) -> str:
-        """Kept apart from the exit record, since mpirun kills a tap that takes its time."""
+        """Kept apart from the exit record, which a rank that is stopped before its permit lacks."""
         word = self._folder.read("mpi-reason")
         return word.decode() if word.isalpha() and len(word) <= _LONGEST_REASON else ""
 

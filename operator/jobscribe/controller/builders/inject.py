@@ -15,6 +15,7 @@ from jobscribe.controller.builders.common import (
     variables,
 )
 from jobscribe.controller.builders.jvm import prepare_jvm
+from jobscribe.controller.builders.mpi import mpi_variables, prepare_mpi, tap_for_mpi
 from jobscribe.controller.builders.own_files import share_own_files
 from jobscribe.controller.settings import Settings
 from jobscribe.spool.config import CONFIG_VARIABLE, POD_VARIABLES
@@ -41,6 +42,12 @@ class Wiring:
     master_host: str
     archive_host: str
     archive_address: str
+    mpi_secret: str = ""
+
+    @property
+    def domain(self) -> str:
+        """What follows a pod's name in its host name."""
+        return self.master_host.partition(".")[2]
 
 
 def added_grace_seconds(flush_seconds: float) -> int:
@@ -66,7 +73,7 @@ def inject(pods: PodSet, labels: dict[str, str], wiring: Wiring, settings: Setti
     position = [container["name"] for container in containers].index(pods.container["name"])
     for other in [*containers[:position], *containers[position + 1 :], *init_containers]:
         _keep_probe_grace(other, pods.grace_seconds)
-    workers = [_worker(pods, slot, wiring, settings) for slot in range(pods.workers_per_pod)]
+    workers = [_worker(pods, slot, wiring, settings) for slot in range(pods.containers_per_pod)]
     containers[position : position + 1] = workers
     sidecar = _sidecar(pods, wiring, settings)
     # First to start, and so last to be stopped.
@@ -93,6 +100,9 @@ def inject(pods: PodSet, labels: dict[str, str], wiring: Wiring, settings: Setti
         spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     share_own_files(spec, workers, sidecar, pods)
     prepare_jvm(template, sidecar, pods)
+    if pods.job.spec.mpi:
+        spool_mount = {"name": _SPOOL_VOLUME, "mountPath": _SPOOL}
+        prepare_mpi(spec, workers[0], secret=wiring.mpi_secret, spool_mount=spool_mount)
     return template
 
 
@@ -107,7 +117,9 @@ def _worker(pods: PodSet, slot: int, wiring: Wiring, settings: Settings) -> Obje
     container = copy.deepcopy(pods.container)
     tap = pods.tap(slot, spool=_SPOOL, default_max_stall=settings.max_stall)
     ours = variables(DEFAULT_VARIABLES | pods.variables(slot, master_host=wiring.master_host, log_dir=_FILES))
-    if pods.first_worker == 0 and pods.workers_per_pod == 1:
+    if pods.job.spec.mpi:
+        tap, ours = tap_for_mpi(tap, wiring.domain), [*ours, *mpi_variables()]
+    elif pods.first_worker == 0 and pods.workers_per_pod == 1:
         # Here Kubernetes knows the ID, so probes, hooks and subPathExpr can have it too.
         ordinal = field_variable("JOBSCRIBE_WORKER_ID", "metadata.labels['apps.kubernetes.io/pod-index']")
         ours = [ordinal if entry["name"] == ordinal["name"] else entry for entry in ours]
@@ -124,7 +136,7 @@ def _worker(pods: PodSet, slot: int, wiring: Wiring, settings: Settings) -> Obje
             {
                 "name": _FILES_VOLUME,
                 "mountPath": _FILES,
-                **({"subPath": str(slot)} if pods.workers_per_pod > 1 else {}),
+                **({"subPath": str(slot)} if pods.containers_per_pod > 1 else {}),
             },
         ],
     }

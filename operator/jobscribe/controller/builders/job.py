@@ -4,6 +4,7 @@ from jobscribe.api import names
 from jobscribe.api.program import PodSet
 from jobscribe.controller.builders.common import Object, owner_reference
 from jobscribe.controller.builders.inject import Wiring, inject
+from jobscribe.controller.builders.mpi import secret_data
 from jobscribe.controller.settings import Settings
 from jobscribe.controller.submission import Submission
 from jobscribe.record.layout import MASTER
@@ -31,13 +32,13 @@ def headless_service(submission: Submission) -> Object:
 
 
 def token_secret(submission: Submission, archive_key: str) -> Object:
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": _metadata(submission, _token_secret_name(submission), {}),
-        "immutable": True,
-        "stringData": {"token": token_for(archive_key, run_scope(submission.name, submission.run))},
-    }
+    token = token_for(archive_key, run_scope(submission.name, submission.run))
+    return _secret(submission, "token", {"token": token})
+
+
+def mpi_secret(submission: Submission) -> Object:
+    """Each call makes new keys. The first Secret to be created stands."""
+    return _secret(submission, "mpi", secret_data(submission.pod_sets, _domain(submission)))
 
 
 def stateful_set(
@@ -46,7 +47,8 @@ def stateful_set(
     selector = run_labels(submission.name, submission.run) | {names.GROUP_LABEL: pods.group}
     labels = selector | {names.ROLE_LABEL: "master" if pods.first_worker == MASTER else "worker"}
     wiring = Wiring(
-        token_secret=_token_secret_name(submission),
+        token_secret=_secret_name(submission, "token"),
+        mpi_secret=_secret_name(submission, "mpi"),
         master_host=master_host(submission.pod_sets[0], submission.namespace),
         archive_host=f"{names.archive_name(submission.claim)}.{submission.namespace}.svc",
         archive_address=archive_address,
@@ -63,9 +65,23 @@ def stateful_set(
     return {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": spec}
 
 
-def _token_secret_name(submission: Submission) -> str:
+def _domain(submission: Submission) -> str:
+    return f"{submission.name}.{submission.namespace}.svc"
+
+
+def _secret(submission: Submission, use: str, data: dict[str, str]) -> Object:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": _metadata(submission, _secret_name(submission, use), {}),
+        "immutable": True,
+        "stringData": data,
+    }
+
+
+def _secret_name(submission: Submission, use: str) -> str:
     # The operator may not read Secrets, so the name alone must show that one of that name is the run's.
-    return f"{submission.name}-token-{submission.run.rpartition('-')[2]}"
+    return f"{submission.name}-{use}-{submission.run.rpartition('-')[2]}"
 
 
 def _metadata(submission: Submission, name: str, labels: dict[str, str]) -> Object:

@@ -1,0 +1,26 @@
+"""With mpi, a local run is one pod, which has the slots of all."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from jobscribe.api import mpi
+from jobscribe.api.program import PodSet
+from jobscribe.errors import UserError
+
+
+def as_one_pod(pod_sets: list[PodSet]) -> list[PodSet]:
+    slots = sum(pods.replicas * pods.workers_per_pod for pods in pod_sets)
+    return [replace(pod_sets[0], replicas=1, workers_per_pod=slots)]
+
+
+def prepare_mpi(folder: Path, *, slots: int) -> dict[str, str]:
+    """Makes the folder that the tap furnishes, and returns Open MPI's settings."""
+    if re.search(r"[\s:,]", str(folder)):
+        raise UserError(
+            f"Open MPI cannot use {folder.parents[2]}, whose path has a space, a colon or a comma.",
+            fix="Set TMPDIR to another folder.",
+        )
+    folder.mkdir()
+    (folder / mpi.HOST_FILE).write_text(mpi.host_file([("localhost", slots)]))
+    return mpi.settings(str(folder))

@@ -1,0 +1,76 @@
+// With mpi, the tap has four parts. It is the worker container's first process (mpi_pod.c), and through
+// links in the MPI folder it is Open MPI's ssh and sshd's forced command (mpi_ssh.c), and stands in front
+// of each rank (mpi_rank.c). jobscribe/api/mpi.py points Open MPI at those links.
+#ifndef MPI_H
+#define MPI_H
+
+#include <limits.h>
+#include <netinet/in.h>
+#include <stddef.h>
+#include <sys/socket.h>
+
+#include "tap.h"
+
+enum { SSH_PORT = 7422, HUB_PORT = 7459, MAX_RANKS = 4000 };
+// For a rank's tap to record the exit, once the grace period is over.
+#define RANK_SPARE (5 * SECOND)
+
+// jobscribe/record/model.py has the same words.
+#define STOPPED_BY_MPIRUN "StoppedByMpirun"
+#define NO_MPIRUN "NoMpirun"
+#define NO_SSH "NoSsh"
+#define SSHD_FAILED "SshdFailed"
+
+struct address {
+    struct sockaddr_storage where;
+    socklen_t size;
+};
+
+// The job's pods, in the order of the host file.
+struct hosts {
+    int count;
+    char **names;
+    int *slots;
+};
+
+// mpi_folder.c
+void use_mpi_folder(const char *folder);
+char *mpi_path(const char *name);
+void save_file(const char *name, const void *data, size_t size);
+void save_strings(const char *name, char **strings);
+char **load_strings(const char *name, int *count);
+struct hosts read_hosts(void);
+char *saved_variable(const char *name);
+void take_slot(struct options *options, int slot);
+void record_reason(const struct start *start, const char *reason);
+
+// mpi_pod.c
+int run_mpi_pod(struct options *options, char **arguments, int signals);
+
+// mpi_rank.c
+int run_rank(char **command);
+int signal_ranks(int number);
+
+// mpi_ssh.c
+int prepare_passwd(const char *folder);
+char *find_program(const char *name);
+char *find_sshd(void);
+void write_ssh_files(const char *keys);
+pid_t start_sshd(const char *path);
+bool sshd_listens(void);
+int run_ssh(char **arguments);
+int run_login(void);
+
+// mpi_network.c
+int connect_to(const struct address *address);
+int reach(const char *host, int port, struct address *found);
+int listen_on(int port);
+
+// mpi_hub.c
+void hub_start(int host_count);
+int hub_first_absent(void);
+void hub_finish(void);
+int hub_check_in(const char *launcher, int host);
+int hub_open_console(int stream);
+
+#endif

@@ -1,0 +1,159 @@
+// The worker container's first process. In the first pod it waits for the others, and is then the tap in
+// front of mpirun. In the others it keeps sshd up, and passes the pod's SIGTERM on to the ranks.
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "mpi.h"
+
+enum { SOON_MS = 20, RETRY_MS = 250 };
+#define QUIET (10 * SECOND)
+
+static int signals;
+static pid_t sshd;
+static bool stopping;
+
+// Returns whether `fd` became readable.
+static bool pause_for(int timeout_ms, int fd) {
+    struct pollfd events[] = {{.fd = signals, .events = POLLIN}, {.fd = fd, .events = POLLIN}};
+    poll(events, 2, timeout_ms);
+    struct signalfd_siginfo info;
+    while (read(signals, &info, sizeof info) == sizeof info) {
+        int number = (int)info.ssi_signo;
+        if (number != SIGTERM && number != SIGINT && number != SIGQUIT) continue;
+        if (!stopping) signal_ranks(SIGTERM);
+        stopping = true;
+    }
+    for (pid_t ended; (ended = waitpid(-1, NULL, WNOHANG)) > 0;) {
+        if (ended == sshd) sshd = 0;
+    }
+    return events[1].revents;
+}
+
+static void furnish_folder(const struct options *options, char **arguments) {
+    // Open MPI keeps its sockets there.
+    if (access(getenv("TMPDIR") ?: "/tmp", W_OK) < 0) setenv("TMPDIR", options->mpi, 1);
+    save_strings("environment", environ);
+    // mpirun is no rank.
+    unsetenv("JOBSCRIBE_WORKER_ID");
+    setenv("JOBSCRIBE_LOCAL_ID", "0", 1);
+    save_strings("arguments", arguments);
+    save_strings("place", (char *[]){getcwd(NULL, 0) ?: "/", NULL});
+    char *self = realpath("/proc/self/exe", NULL);
+    static const char *const roles[] = {"rank", "ssh", "login"};
+    for (size_t i = 0; i < sizeof roles / sizeof *roles; i++) {
+        if (!self || (symlink(self, mpi_path(roles[i])) < 0 && errno != EEXIST)) {
+            die("cannot make the link %s", mpi_path(roles[i]));
+        }
+    }
+    if (options->mpi_keys) write_ssh_files(options->mpi_keys);
+}
+
+static bool lacks_mpirun(const char *program) {
+    const char *name = strrchr(program, '/') ? strrchr(program, '/') + 1 : program;
+    return (strcmp(name, "mpirun") == 0 || strcmp(name, "mpiexec") == 0) && !find_program(program);
+}
+
+// The complaint becomes a failed attempt, so that it is on the volume and ends the job.
+static int complain(struct options *options, int slot, const char *reason, char *text) {
+    take_slot(options, slot);
+    options->command = (char *[]){"/proc/self/exe", "--complain", text, NULL};
+    struct start start = begin_start(options);
+    record_reason(&start, reason);
+    char **substitutions = await_permit(&start, signals);
+    return substitutions ? supervise(options, &start, substitutions, signals) : 0;
+}
+
+// Returns the reason, and in `text` the words, if the pod cannot do its part.
+static const char *get_ready(const struct options *options, bool alone, char **text) {
+    const char *program = options->command[0], *path = getenv("PATH") ?: "not set";
+    char *server = find_sshd();
+    bool no_mpirun = lacks_mpirun(program), no_ssh = !alone && !(server && find_program("ssh"));
+    const char *lacking = !server ? (find_program("ssh") ? "sshd" : "sshd and no ssh") : "ssh";
+    char *about_mpirun = text_of("jobscribe: %s was not found, and PATH is %s. Install Open MPI "
+                                 "(on Debian: openmpi-bin), or add its folder to PATH.\n", program, path);
+    char *about_ssh = text_of("jobscribe: the image has no %s, so mpirun cannot start ranks in other pods. "
+                              "Install OpenSSH (on Debian: openssh-server and openssh-client).\n", lacking);
+    *text = text_of("%s%s", no_mpirun ? about_mpirun : "", no_ssh ? about_ssh : "");
+    if (no_mpirun || no_ssh) return no_mpirun ? NO_MPIRUN : NO_SSH;
+    if (alone) return NULL;
+    sshd = start_sshd(server);
+    while (sshd && !stopping && !sshd_listens()) pause_for(SOON_MS, -1);
+    if (sshd) return NULL;
+    size_t size;
+    char *said = read_file(AT_FDCWD, mpi_path("sshd.log"), &size);
+    *text = text_of("jobscribe: %s did not start as uid %u. It said:\n%s", server, getuid(), said ?: "");
+    return SSHD_FAILED;
+}
+
+static void await_hosts(const struct hosts *hosts) {
+    int64_t began = clock_ns(CLOCK_MONOTONIC);
+    for (int absent, named = 0; !stopping && (absent = hub_first_absent());) {
+        if (absent != named && clock_ns(CLOCK_MONOTONIC) - began > QUIET) {
+            dprintf(STDERR_FILENO, "jobscribe: not started yet; waiting for %s to reach port %d here\n",
+                    hosts->names[named = absent], HUB_PORT);
+        }
+        pause_for(SOON_MS, -1);
+    }
+}
+
+static int launch(struct options *options) {
+    take_slot(options, 0);
+    struct start start = begin_start(options);
+    char **substitutions = await_permit(&start, signals);
+    if (!substitutions) return 0;
+    // $(JOBSCRIBE_WORKER_ID) in the mpirun line is left for each rank to fill in.
+    for (char **pair = substitutions; *pair; pair += 2) {
+        if (strstr(pair[0], "JOBSCRIBE_WORKER_ID")) pair[1] = pair[0];
+    }
+    int code = supervise(options, &start, substitutions, signals);
+    hub_finish();
+    return code;
+}
+
+static int host_ranks(const struct options *options, const struct hosts *hosts, int own) {
+    dprintf(STDERR_FILENO, "jobscribe: this pod hosts ranks. Their output is on the console of %.*s.\n",
+            (int)strcspn(hosts->names[0], "."), hosts->names[0]);
+    for (int link = -1; !stopping;) {
+        errno = 0;
+        if (!sshd) die("sshd has ended");
+        if (link < 0) link = hub_check_in(hosts->names[0], own);
+        if (!pause_for(link < 0 ? RETRY_MS : -1, link)) continue;
+        close(link);
+        link = -1;
+        pause_for(RETRY_MS, -1);
+    }
+    int64_t deadline = clock_ns(CLOCK_MONOTONIC) + options->grace + RANK_SPARE;
+    while (signal_ranks(0) && clock_ns(CLOCK_MONOTONIC) < deadline) pause_for(SOON_MS, -1);
+    return 0;
+}
+
+int run_mpi_pod(struct options *options, char **arguments, int caught) {
+    signals = caught;
+    use_mpi_folder(options->mpi);
+    furnish_folder(options, arguments);
+    struct hosts hosts = read_hosts();
+    int own = 0, first_rank = 0;
+    while (options->mpi_host && strcmp(hosts.names[own] ?: "", options->mpi_host) != 0) {
+        first_rank += hosts.slots[own];
+        errno = 0;
+        if (++own >= hosts.count) die("%s is not in the host file", options->mpi_host);
+    }
+    char *complaint;
+    const char *reason = get_ready(options, hosts.count == 1, &complaint);
+    if (reason) return complain(options, own ? first_rank + 1 : 0, reason, complaint);
+    if (own) return host_ranks(options, &hosts, own);
+    if (options->mpi_keys) {
+        hub_start(hosts.count);
+        await_hosts(&hosts);
+    }
+    return stopping ? 0 : launch(options);
+}

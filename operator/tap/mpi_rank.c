@@ -1,0 +1,146 @@
+// The tap in front of one rank. Open MPI starts it in the rank's place, wherever that is, and sees none of
+// the rank's output, but its own exit code or signal.
+//
+// Open MPI 5 may send SIGKILL right behind SIGTERM. So the process that it started is only a stand-in, and
+// the tap is its child, in another group, where it lives to keep the last bytes and to record the exit.
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "mpi.h"
+
+#define LOCK_PREFIX "running-"
+enum { CLAIM_TRIES = 100, CLAIM_RETRY_MS = 50 };
+
+static int own_rank(void) {
+    const char *text = getenv("OMPI_COMM_WORLD_RANK"), *job = getenv("PMIX_NAMESPACE");
+    // MPI_Comm_spawn makes another world, whose ranks begin at 0 again. Open MPI 5 numbers the worlds.
+    const char *world = job ? strrchr(job, '@') : NULL;
+    if (!text || getenv("OMPI_PARENT_PORT") || (world && strcmp(world, "@1") != 0)) return -1;
+    char *end;
+    long rank = strtol(text, &end, 10);
+    return end != text && !*end && rank >= 0 && rank < MAX_RANKS ? (int)rank : -1;
+}
+
+// The lock lasts as long as this process, and shows the pod's first process whom to signal.
+static bool claim(int rank) {
+    int fd = open(mpi_path(text_of(LOCK_PREFIX "%d", rank)), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    // The tap of an mpirun that has just ended may still be finishing.
+    for (int tries = 0; fd >= 0 && tries < CLAIM_TRIES; tries++) {
+        if (fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0) return true;
+        poll(NULL, 0, CLAIM_RETRY_MS);
+    }
+    return false;
+}
+
+// Returns how many ranks run in this pod.
+int signal_ranks(int number) {
+    char *path = mpi_path(".");
+    DIR *folder = opendir(path);
+    free(path);
+    if (!folder) return 0;
+    int count = 0;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        if (strncmp(entry->d_name, LOCK_PREFIX, strlen(LOCK_PREFIX)) != 0) continue;
+        int fd = openat(dirfd(folder), entry->d_name, O_RDWR | O_CLOEXEC);
+        struct flock lock = {.l_type = F_WRLCK};
+        if (fd >= 0 && fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_pid > 0) {
+            count += kill(lock.l_pid, number) == 0;
+        }
+        if (fd >= 0) close(fd);
+    }
+    closedir(folder);
+    return count;
+}
+
+// Returns the substitutions, with one more for what only Open MPI knows.
+static char **set_variables(int rank, char **substitutions) {
+    char *local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK") ?: "0";
+    setenv("JOBSCRIBE_WORKER_ID", text_of("%d", rank), 1);
+    setenv("JOBSCRIBE_LOCAL_ID", local_rank, 1);
+    size_t count = 0;
+    for (; substitutions[count]; count += 2) {
+        // Beside mpirun, a rank inherits mpirun's attempt.
+        char **pair = substitutions + count;
+        if (strstr(pair[0], "JOBSCRIBE_ATTEMPT")) setenv("JOBSCRIBE_ATTEMPT", pair[1], 1);
+    }
+    char **all = calloc(count + 3, sizeof *all), *placeholder = saved_variable("JOBSCRIBE_LOCAL_ID");
+    if (!all) die("no memory");
+    memcpy(all, substitutions, count * sizeof *all);
+    // The template's own env may have put a plain value there.
+    all[count] = placeholder && strstr(placeholder, "JOBSCRIBE_LOCAL_ID") ? placeholder : NULL;
+    all[count + 1] = local_rank;
+    return all;
+}
+
+// So that mpirun names the signal. The rank has left its own core file.
+static void die_of(int number) {
+    prctl(PR_SET_DUMPABLE, 0);
+    signal(number, SIG_DFL);
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    raise(number);
+}
+
+static int stand_in_for(pid_t tap, int signals) {
+    int status;
+    while (waitpid(tap, &status, WNOHANG) != tap) {
+        poll(&(struct pollfd){.fd = signals, .events = POLLIN}, 1, -1);
+        for (struct signalfd_siginfo info; read(signals, &info, sizeof info) == sizeof info;) {
+            if (info.ssi_signo != SIGCHLD) kill(tap, (int)info.ssi_signo);
+        }
+    }
+    if (WIFSIGNALED(status)) die_of(WTERMSIG(status));
+    return WEXITSTATUS(status);
+}
+
+// It has no log of its own, so its output goes through mpirun into mpirun's log.
+static _Noreturn void run_uncaptured(char **command) {
+    restore_inherited_state();
+    become_program(command);
+}
+
+int run_rank(char **command) {
+    int rank = own_rank(), signals = catch_signals();
+    if (rank < 0) run_uncaptured(command);
+    pid_t stand_in = getpid(), tap = fork();
+    if (tap < 0) die("cannot start a process");
+    if (tap > 0) return stand_in_for(tap, signals);
+    if (!claim(rank)) run_uncaptured(command);
+    // From its parent, this has the tap kill the program.
+    prctl(PR_SET_PDEATHSIG, SIGQUIT);
+    setpgid(0, 0);
+    if (getppid() != stand_in) return TAP_FAILED;
+    int count;
+    char **arguments = load_strings("arguments", &count);
+    struct options options = parse_options(count, arguments);
+    options.command = command;
+    options.parent = stand_in;
+    options.rank = true;
+    // Open MPI gives stdout a terminal, so that printf holds no line back that a crash would then lose.
+    options.terminal = isatty(STDOUT_FILENO);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    take_slot(&options, rank + 1);
+    for (int stream = 0; options.console && stream < STREAM_COUNT; stream++) {
+        options.console = (options.console_outputs[stream] = hub_open_console(stream)) >= 0;
+    }
+    struct start start = begin_start(&options);
+    char **substitutions = await_permit(&start, signals);
+    if (!substitutions) {
+        record_reason(&start, STOPPED_BY_MPIRUN);
+        return 128 + SIGTERM;
+    }
+    int code = supervise(&options, &start, set_variables(rank, substitutions), signals);
+    if (fatal_signal()) die_of(fatal_signal());
+    return code;
+}

@@ -1,0 +1,113 @@
+"""The ledger's rules under mpi, for what a real run shows only by chance."""
+
+import pytest
+
+from jobscribe.api.job import parse_job
+from jobscribe.api.ledger import Ledger, Refusal
+from jobscribe.api.steering import Kill
+from jobscribe.diagnosis.failures import why_backoff
+from jobscribe.ending import How
+from jobscribe.record.layout import MASTER
+from jobscribe.record.model import Outcome
+from jobscribe.record.reading.dossier import Quotes
+from tests.api.cases import job
+from tests.api.test_ledger import Run
+
+STOPPED = {"exit_code": None, "signal": 15, "stop_requested": True, "mpi_reason": "StoppedByMpirun"}
+
+
+def mpi_run(**settings):
+    run = Run(master=True, together=True, **settings)
+    info = run.ledger.info
+    run.ledger = Ledger(info.model_copy(update={"plan": info.plan.model_copy(update={"mpi": True})}))
+    return run
+
+
+def verdict_text(run):
+    return why_backoff(run.ledger.info, list(run.ledger.attempts()), Quotes()).message
+
+
+@pytest.mark.parametrize(
+    ("spec", "together"),
+    [({}, False), ({"mpi": True}, True), ({"mpi": True, "restartScope": "Worker"}, False)],
+)
+def test_restart_scope_defaults_to_job_with_mpi(spec, together):
+    assert parse_job(job(**spec)).plan().restart_together == together
+
+
+def test_a_round_goes_on_until_mpirun_has_ended_and_then_counts_once():
+    run = mpi_run()
+    mpirun, first, second = map(run.ask, (MASTER, 0, 1))
+    run.end(second, 3)
+    run.end(first, **STOPPED)
+    assert not run.steer().round_broken
+
+    run.end(mpirun, 3)
+
+    assert run.steer().round_broken
+    assert run.next_round().failures == 1
+
+
+def test_a_rank_whose_pod_vanishes_ends_the_round_though_mpirun_hangs():
+    run = mpi_run(backoff_limit=0)
+    mpirun, rank = map(run.ask, (MASTER, 1))
+
+    assert run.steer(gone_pods=[rank.pod_uid]).round_broken
+
+    assert run.next_round(peers=[mpirun]).failures == 0
+    assert not run.verdict
+
+
+def test_slots_that_mpirun_leaves_unused_are_not_awaited():
+    run = mpi_run()
+    assert run.steer().unstarted == [MASTER]
+    run.ask(MASTER)
+    assert run.steer().unstarted == []
+
+
+def test_everyone_has_the_same_attempt_after_a_round_with_two_mpiruns():
+    run = mpi_run()
+    mpirun = run.ask(MASTER)
+    run.end(run.ask(0))
+    run.end(run.ask(0), 1)
+    run.end(mpirun, 1)
+    run.next_round()
+
+    assert [run.ask(worker, "second").attempt for worker in (MASTER, 0, 1)] == [2, 2, 2]
+
+
+def test_ranks_beyond_the_slots_survive_a_crash_before_the_plan_was_stored():
+    run = mpi_run()
+    stored = run.ledger.info
+    rank = run.ask(5)
+
+    recovered = Ledger(stored, [rank])
+
+    assert recovered.info.plan.worker_count == recovered.counts().total == 6
+    assert isinstance(run.ask(4000), Refusal)
+
+
+def test_a_pod_killed_for_memory_is_blamed_though_its_round_was_stopped_first():
+    run = mpi_run(backoff_limit=0)
+    mpirun, rank = map(run.ask, (MASTER, 1))
+    # By a clock that is ahead, so it seems to have ended after mpirun.
+    run.end(mpirun, 1)
+    run.steer(stop_round=0)
+    killed = run.end(rank, None, How.KILLED, signal=9, pod_leaving=True)
+    run.steer(kills=[Kill(pod_uid=rank.pod_uid, worker=0, reason="OOMKilled", finished=killed.ended)])
+    run.steer(no_pods=True)
+
+    assert killed.outcome is Outcome.FAILED
+    assert verdict_text(run).startswith("Worker 1 was killed for lack of memory")
+
+
+def test_mpirun_is_blamed_for_its_own_failure_and_not_an_earlier_rounds_rank():
+    run = mpi_run()
+    mpirun = run.ask(MASTER)
+    run.end(run.ask(1), 3)
+    run.end(mpirun, 3)
+    run.next_round()
+    run.end(run.ask(MASTER, "second"), 5)
+    run.next_round()
+
+    assert verdict_text(run).startswith("The master exited with code 5")

@@ -1,0 +1,3 @@
+from tests.e2e.why.conftest import ask
+
+__all__ = ["ask"]
