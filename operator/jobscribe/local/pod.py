@@ -9,8 +9,9 @@ import uuid
 from dataclasses import replace
 from pathlib import Path
 
-from jobscribe.api.program import DEFAULT_VARIABLES, PodSet, expand
+from jobscribe.api.program import PodSet
 from jobscribe.errors import UserError
+from jobscribe.local.invocation import invocation
 from jobscribe.local.jvm import java_options
 from jobscribe.local.mpi import prepare_mpi
 from jobscribe.local.own_files import local_places, log_folder
@@ -105,13 +106,5 @@ class LocalPod:
         if self._pods.job.spec.mpi:
             tap = replace(tap, mpi=str(self._folder / "mpi"))
             variables |= prepare_mpi(Path(tap.mpi), slots=self._pods.workers_per_pod)
-        for entry in container.get("env") or []:
-            value = (
-                os.environ[entry["name"]]
-                if "valueFrom" in entry
-                else expand(entry.get("value") or "", variables)
-            )
-            variables[entry["name"]] = value
-        inherited = {name: value for name, value in os.environ.items() if name != "JOBSCRIBE_WORKER_ID"}
-        words = [expand(word, variables) for word in [*container["command"], *(container.get("args") or [])]]
-        return [str(PACKAGED_TAP), *tap.arguments(), *words], DEFAULT_VARIABLES | inherited | variables
+        words, environment = invocation(container, variables)
+        return [str(PACKAGED_TAP), *tap.arguments(), *words], environment

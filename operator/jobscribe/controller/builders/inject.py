@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from jobscribe.api import names
 from jobscribe.api.program import DEFAULT_VARIABLES, PodSet
 from jobscribe.controller.builders.common import (
+    IMAGE_TAP,
     IMAGE_UID,
+    LOG_DIR,
     Object,
     field_variable,
     liveness_probe,
@@ -20,10 +22,8 @@ from jobscribe.controller.builders.own_files import share_own_files
 from jobscribe.controller.settings import Settings
 from jobscribe.spool.config import CONFIG_VARIABLE, POD_VARIABLES
 
-_IMAGE_TAP = "/usr/local/bin/jobscribe-tap"
 _SPOOL = f"{names.POD_MOUNT}/spool"
 _TAP = f"{_SPOOL}/tap"
-_FILES = f"{names.POD_MOUNT}/files"
 _TOKEN = f"{names.POD_MOUNT}/token"
 _SPOOL_VOLUME, _FILES_VOLUME, _TOKEN_VOLUME = (
     f"{names.VOLUME_PREFIX}{use}" for use in ("spool", "files", "token")
@@ -116,7 +116,9 @@ def _keep_probe_grace(container: Object, grace_seconds: int) -> None:
 def _worker(pods: PodSet, slot: int, wiring: Wiring, settings: Settings) -> Object:
     container = copy.deepcopy(pods.container)
     tap = pods.tap(slot, spool=_SPOOL, default_max_stall=settings.max_stall)
-    ours = variables(DEFAULT_VARIABLES | pods.variables(slot, master_host=wiring.master_host, log_dir=_FILES))
+    ours = variables(
+        DEFAULT_VARIABLES | pods.variables(slot, master_host=wiring.master_host, log_dir=LOG_DIR)
+    )
     if pods.job.spec.mpi:
         tap, ours = tap_for_mpi(tap, wiring.domain), [*ours, *mpi_variables()]
     elif pods.first_worker == 0 and pods.workers_per_pod == 1:
@@ -135,7 +137,7 @@ def _worker(pods: PodSet, slot: int, wiring: Wiring, settings: Settings) -> Obje
             {"name": _SPOOL_VOLUME, "mountPath": _SPOOL},
             {
                 "name": _FILES_VOLUME,
-                "mountPath": _FILES,
+                "mountPath": LOG_DIR,
                 **({"subPath": str(slot)} if pods.containers_per_pod > 1 else {}),
             },
         ],
@@ -165,8 +167,8 @@ def _sidecar(pods: PodSet, wiring: Wiring, settings: Settings) -> Object:
         "resources": _sidecar_resources(pods, settings),
         # A hook delivers the tap about a second sooner than an init container would.
         "lifecycle": {
-            "postStart": {"exec": {"command": [_IMAGE_TAP, "--install", _TAP]}},
-            "preStop": {"exec": {"command": [_IMAGE_TAP, "--leaving", _SPOOL]}},
+            "postStart": {"exec": {"command": [IMAGE_TAP, "--install", _TAP]}},
+            "preStop": {"exec": {"command": [IMAGE_TAP, "--leaving", _SPOOL]}},
         },
         "volumeMounts": [
             {"name": _SPOOL_VOLUME, "mountPath": _SPOOL},

@@ -5,10 +5,9 @@ import re
 from jobscribe.api import names
 from jobscribe.api.own_files import mount_holding, split_pattern
 from jobscribe.api.program import PodSet
-from jobscribe.controller.builders.common import Object
+from jobscribe.controller.builders.common import LOG_DIR, Object
 from jobscribe.spool.places import PLACES_VARIABLE, Place, Places, places_to_json
 
-_LOG_DIR = f"{names.POD_MOUNT}/files"
 _SHARED = f"{names.POD_MOUNT}/shared"
 # Holds a folder for each one that is on no volume of the user's.
 _FOLDERS_VOLUME = f"{names.VOLUME_PREFIX}folders"
@@ -26,7 +25,7 @@ def share_own_files(spec: Object, workers: list[Object], sidecar: Object, pods: 
             if not mount_holding(worker, folder):
                 mount = {"name": _FOLDERS_VOLUME, "mountPath": folder, "subPath": f"{slot}-{number}"}
                 worker["volumeMounts"].append(mount)
-        places.append([Place(*_share(_LOG_DIR, worker, slot, sidecar))])
+        places.append([Place(*_share(LOG_DIR, worker, slot, sidecar))])
         places[-1] += [
             Place(*_share(folder, worker, slot, sidecar), rest, folder) for folder, rest in patterns
         ]
