@@ -116,5 +116,7 @@ def _introduce(member: "Member", replay: "Replay", *, shell: bool) -> None:
     terminal.note(f"rerunning {member.title}, run {info.run}, {past}")
     if not info.verdict:
         terminal.warn("the job has not ended: this copy can reach its workers, and shares their files")
+    if replay.debug_port and info.plan.debug_wait:
+        terminal.warn("the job has debug.wait, so this JVM waits for a debugger too")
     if shell:
         terminal.say('In the shell, "$@" runs the worker\'s command, and exit ends the rerun.')
