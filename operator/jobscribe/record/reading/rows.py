@@ -109,11 +109,8 @@ class RowMaker:
         if self._levels.shows_everything:
             return lambda line: True
         data = strand.data
-        shown = {
-            data.rfind(b"\n", 0, offset + self._reveal - each.start.stored) + 1
-            for offset, each in strand.inside()
-            if self._reveal is not None and each.start.stored <= self._reveal < each.stop.stored
-        }
+        revealed = None if self._reveal is None else strand.find(self._reveal)
+        shown = set() if revealed is None else {data.rfind(b"\n", 0, revealed) + 1}
         # A margin's first and last lines may be cut, and would then be shown for want of a level.
         first = data.find(b"\n", 0, strand.start) + 1
         whole = data[first : data.rfind(b"\n", strand.stop) + 1 or None].removesuffix(b"\n")

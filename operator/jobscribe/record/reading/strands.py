@@ -27,6 +27,13 @@ class Strand:
         assert entry
         return start._replace(stored=start.stored + offset - self._offsets[number]), entry
 
+    def find(self, stored: int) -> int | None:
+        """The offset of a byte of the log, if it is one of these."""
+        for offset, each in zip(self._offsets, self._slices, strict=False):
+            if each.start.stored <= stored < each.stop.stored:
+                return offset + stored - each.start.stored
+        return None
+
     def inside(self) -> Iterator[tuple[int, Slice]]:
         """The slices that are no margin, each after its offset."""
         for offset, each in zip(self._offsets, self._slices, strict=False):

@@ -86,16 +86,16 @@ export class LogWindow extends EventTarget {
     else if (row) this.#scrollTo(row.element.offsetTop - (this.mark === null ? 0 : this.scroller.clientHeight / 3));
     else this.#scrollTo(this.scroller.scrollHeight);
     this.#fire("change");
-    await Promise.all([this.#keepFilled("earlier", signal), this.#keepFilled("later", signal)]);
+    await Promise.all([this.#keepFilled("earlier", at, signal), this.#keepFilled("later", at, signal)]);
   }
 
-  async #keepFilled(side, signal) {
+  async #keepFilled(side, reveal, signal) {
     const backward = side === "earlier";
     for (;;) {
       while (!this.#wantsMore(side)) await until(this, "change", signal);
       await whenVisible(signal);
       const edge = this[side];
-      const page = await this.#ask({ backward, place: edge.place, wait: edge.over }, signal);
+      const page = await this.#ask({ backward, place: edge.place, reveal, wait: edge.over }, signal);
       // Rows on this side were let go meanwhile, so these would leave a hole.
       if (edge !== this[side]) continue;
       // A program may print faster than pages can be turned.

@@ -17,6 +17,8 @@ export async function showRun(main, asked, signal) {
   let run = asked;
   let overview;
   let updateTab;
+  // The timeline moves the tabs when it comes.
+  let showTab = Boolean(query().tab);
   showTrail(run);
   fill(main, head, why, rest);
 
@@ -35,7 +37,11 @@ export async function showRun(main, asked, signal) {
     else if (overview.info) {
       const [picture, tabs] = [h("div.picture"), h("section")];
       fill(rest, h("section", { "aria-label": "Timeline" }, h("h2", null, "Timeline"), picture), tabs);
-      showTimeline(picture, run, () => overview.settled, signal).catch(refusals((error) => fill(picture, problem(error))));
+      const onDrawn = () => {
+        if (showTab) tabs.scrollIntoView();
+        showTab = false;
+      };
+      showTimeline(picture, run, { isSettled: () => overview.settled, onDrawn }, signal).catch(refusals((error) => fill(picture, problem(error))));
       updateTab = showTabs(tabs, run, overview, signal);
     }
     return !overview.settled;
@@ -53,12 +59,13 @@ function heading(run, { row, info, seconds, explanation }) {
   return [
     h("div", null, h("h1", null, row.job, " ", badge(row.state)), h("p.faint", null, facts.filter(Boolean).join(" · "))),
     info && h("div.tools", null,
+      h("div.jumps", null, Object.entries(TABS).map(([tab, [title]]) => h("a", { href: withQuery(runPath(run), { tab }) }, title))),
       h("a.button.primary", { href: logPath(run, first) }, "Logs"),
       h("a.button", { href: apiPath(run, "zip"), download: true }, "Download run")),
   ];
 }
 
-async function showTimeline(element, run, isSettled, signal) {
+async function showTimeline(element, run, { isSettled, onDrawn }, signal) {
   let picture;
   const onOpen = (worker, attempt, time) => go(logPath(run, worker, { time }));
   signal.addEventListener("abort", () => picture?.destroy());
@@ -67,6 +74,7 @@ async function showTimeline(element, run, isSettled, signal) {
     const timeline = await get(apiPath(run, "timeline"), signal);
     if (picture) picture.update(timeline);
     else picture = window.jobscribeTimeline(element, timeline, { onOpen });
+    onDrawn();
     return !isLast;
   });
 }
@@ -94,6 +102,5 @@ function showTabs(element, run, first, signal) {
 
   fill(element, bar, panel);
   open();
-  if (query().tab) bar.scrollIntoView();
   return (newer) => update((overview = newer));
 }

@@ -44,7 +44,7 @@ export function workersTab(panel, run) {
       rows.some((row) => row.group !== rows[0].group) && { title: "Group", cell: (row) => row.group },
       sortable("state", "State", null, (row) => badge(capital(row.state))),
       measure("attempts", "Attempts", "attempts", count),
-      measure("time", "Time", "run_seconds", duration),
+      measure("time", "Last attempt", "run_seconds", duration),
       measure("quiet", "Quiet for", "quiet_seconds", duration),
       measure("cpu", "CPU", "cpu_seconds", duration),
       measure("memory", "Peak memory", "peak_memory_bytes", size),

@@ -1,0 +1,137 @@
+"""The list of jobs and a run's page, in Chromium."""
+
+import json
+import re
+from datetime import timedelta
+
+import pytest
+from playwright.sync_api import Locator, Page, expect
+
+from jobscribe.record.model import Result
+from tests.cli.command import Cli
+from tests.record.volumes import START, TestRun, numbered
+from tests.timeline.stories import Story, large_run
+from tests.web.serving import Ui, path_of
+
+pytestmark = pytest.mark.slow
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def rows(page: Page, table: str) -> Locator:
+    return page.get_by_role("table", name=table, exact=True).locator("tbody tr")
+
+
+def tab_to(page: Page, target: Locator) -> None:
+    expect(target).to_be_visible()
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            return
+    pytest.fail(f"Tab does not reach {target}.")
+
+
+def test_a_failed_run_is_explained_as_by_why_and_read_by_keyboard(page: Page, cli: Cli, ui: Ui) -> None:
+    script = f"echo fine; [ $JOBSCRIBE_WORKER_ID = 0 ] || {{ echo '{MARKUP}' >&2; exit 3; }}"
+    cli.start("run", "--local", "--name", "broken", "--workers", 2, "--", "sh", "-c", script).finish()
+    why = json.loads(cli("why", "broken", "--local", "-o", "json").out)
+    assert ui.json("/api/jobs/broken/latest")["explanation"] == why
+
+    page.goto(ui.url)
+    page.keyboard.press("/")
+    page.keyboard.type("BROK")
+    expect(rows(page, "Jobs")).to_contain_text([re.compile("^brokenFailed")])
+    tab_to(page, page.get_by_role("link", name="broken"))
+    page.keyboard.press("Enter")
+    verdict = page.get_by_role("region", name="Verdict")
+    for text in (why["verdict"], why["next"], MARKUP):
+        expect(verdict).to_contain_text(text)
+    expect(page.locator("main img")).to_have_count(0)
+    expect(rows(page, "Workers").first).to_contain_text(re.compile("^worker 1Failed.*exited with code 3"))
+
+    tab_to(page, page.get_by_role("navigation", name="Details").get_by_role("link", name="Journal"))
+    page.keyboard.press("Enter")
+    expect(rows(page, "Journal").filter(has_text="exit_code: 3")).to_contain_text("worker 1")
+    page.get_by_label("Kind").select_option("verdict")
+    page.reload()
+    expect(rows(page, "Journal")).to_contain_text(["BackoffLimitExceeded"])
+    expect(rows(page, "Journal")).to_be_in_viewport()
+
+    tab_to(page, verdict.get_by_role("link", name="stderr"))
+    page.keyboard.press("Enter")
+    expect(page.locator(".lines .text")).to_have_text([MARKUP])
+    page.keyboard.press("u")
+    expect(verdict).to_be_visible()
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog")).to_contain_text("Next and previous match")
+
+
+def test_a_click_on_the_timeline_opens_the_log_at_that_moment(page: Page, cli: Cli, ui: Ui) -> None:
+    run = TestRun(cli.folder, "clicked", workers=1)
+    for second in range(1000):
+        run.write(0, numbered(second, second + 1), time=second, commit=False)
+    run.close()
+    story = Story(cli.folder, job="clicked", start=START)
+    story.change(run=run.info.run)
+    story.paths = run.paths
+    story.run(0, 0, 1000, 1000)
+    story.end(1000)
+    page.goto(ui.url + path_of(run))
+
+    lanes = page.locator(".jt-scroller canvas")
+    box = lanes.bounding_box()
+    lanes.click(position={"x": box["width"] / 2, "y": box["height"] / 2})
+    marked = page.locator(".marked .text")
+    expect(marked).to_be_in_viewport()
+    minutes, seconds = re.search(r"time=.*T12%3A(\d\d)%3A([\d.]+)Z", page.url).groups()
+    moment = 60 * int(minutes) + float(seconds)
+    assert 400 < moment < 600 and 0 <= int(marked.text_content().split()[1]) - moment < 1
+
+
+def test_a_live_run_is_kept_up_to_date_and_older_runs_are_listed(page: Page, cli: Cli, ui: Ui) -> None:
+    older = TestRun(cli.folder, "nightly").close(Result.FAILED)
+    run = TestRun(cli.folder, "nightly", created=START + timedelta(days=1))
+    page.goto(f"{ui.url}/jobs/nightly")
+    expect(rows(page, "Runs")).to_contain_text([f"{run.info.run}Pending", f"{older.info.run}Failed"])
+
+    page.get_by_role("link", name=run.info.run).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("nightly Pending")
+    page.get_by_role("link", name="worker 1").focus()
+    run.end_attempt(1)
+    run.close()
+    expect(page.get_by_role("heading", level=1)).to_have_text("nightly Succeeded")
+    expect(page.get_by_role("link", name="worker 1")).to_be_focused()
+
+    page.goto(f"{ui.url}/jobs/nightly/last-failed")
+    expect(page).to_have_url(ui.url + path_of(older))
+    page.goto(f"{ui.url}/jobs/nightli/latest")
+    expect(page.locator("main")).to_contain_text("Did you mean nightly?")
+
+
+def test_a_thousand_workers_are_paged_sorted_and_filtered(page: Page, cli: Cli, ui: Ui) -> None:
+    large_run(cli.folder, every=600)
+    page.goto(f"{ui.url}/jobs/sweep/latest")
+    expect(rows(page, "Workers")).to_have_count(100)
+    page.get_by_role("button", name="Last", exact=True).click()
+    expect(rows(page, "Workers").last).to_contain_text("worker 999")
+    page.get_by_role("button", name="Last attempt").click()
+    expect(rows(page, "Workers").first).to_contain_text("worker 417")
+    page.get_by_label("Worker, group or node").fill("n124")
+    expect(rows(page, "Workers")).to_have_count(8)
+
+    page.get_by_role("navigation", name="Details").get_by_role("link", name="Journal").click()
+    expect(rows(page, "Journal")).to_have_count(100)
+    page.get_by_label("Worker", exact=True).fill("40")
+    expect(rows(page, "Journal")).to_contain_text(["submitted", "scheduled", "sealed", "sealed"])
+    expect(rows(page, "Journal")).to_have_count(4)
+
+
+def test_the_theme_follows_the_system_unless_one_is_chosen(page: Page, ui: Ui) -> None:
+    light, dark, body = "rgb(255, 255, 255)", "rgb(20, 24, 31)", page.locator("body")
+    page.goto(ui.url)
+    expect(body).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", dark)
+    page.get_by_role("button", name="Theme").click()
+    page.reload()
+    expect(body).to_have_css("background-color", light)
