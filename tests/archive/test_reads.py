@@ -21,9 +21,11 @@ from jobscribe.cli.sources.folder import Folder
 from jobscribe.cli.sources.remote import RemoteVolume
 from jobscribe.errors import UserError
 from jobscribe.record.pruning import Rule
-from jobscribe.record.reading import frames
+from jobscribe.record.reading import frames, routes
 from jobscribe.record.reading.events import Idle, Query
-from tests.record.volumes import ERR, TestRun, at, files_of, joined, notices, numbered
+from jobscribe.record.reading.log_page import PageRequest
+from jobscribe.record.reading.log_search import SearchRequest
+from tests.record.volumes import ERR, OUT, TestRun, at, files_of, joined, notices, numbered
 from tests.waiting import wait_for
 
 SERVER = """
@@ -180,6 +182,29 @@ def test_a_runs_files_are_listed_and_read_and_no_others(server: Server, way: str
     for name in ("../logs", "/run.json", "logs/../run.json", ".lock", "", "a\0"):
         with pytest.raises(UserError, match="not a path inside"):
             read(name)
+
+
+def test_pages_searches_and_timelines_are_those_of_the_folder(server: Server) -> None:
+    run = TestRun(server.volume, "paged", levels={"root": "INFO"})
+    run.write(0, numbered(0, 1000) + b"DEBUG:app:hidden\n\xff\n")
+    run.lose(0, 9, ERR)
+    run.end_attempt(0)
+    info, folder = run.close().info, Folder(server.volume)
+    page = PageRequest(worker=0, backward=True, rows=5)
+    search = SearchRequest(worker=0, text="99$", regex=True, stream=OUT)
+
+    assert server.client.page(info, page) == folder.page(info, page)
+    assert [row.kind for row in folder.page(info, page).rows][-3:] == ["hidden", "text", "gap"]
+    assert server.client.search(info, search) == folder.search(info, search)
+    assert len(folder.search(info, search).matches) == 10
+    assert server.client.timeline(info) == folder.timeline(info)
+
+
+def test_a_route_that_an_archive_lacks_is_explained(server: Server, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(routes, "TIMELINE", "/v1/of-a-later-release")
+
+    with pytest.raises(UserError, match=r"too old for this\. Upgrade the chart"):
+        server.client.timeline(TestRun(server.volume, "newer").close().info)
 
 
 def test_a_file_is_taken_up_where_the_server_died(server: Server) -> None:

@@ -11,6 +11,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import Page, expect
 
+from jobscribe.api import names
 from tests.browser import browser, page  # noqa: F401
 from tests.cli.command import Cli
 from tests.e2e.harness import GATE, Jobs, Namespace, claim, pod_spec
@@ -31,6 +32,13 @@ def ui(cli: Cli) -> Iterator[Ui]:
         yield started
 
 
+def keep_away(namespace: Namespace, pod: str) -> None:
+    """Until the quota is deleted, so that the page cannot miss that it is cut off."""
+    namespace.kubectl("create", "quota", "no-pods", "--hard=pods=0")
+    eventually(lambda: namespace.kubectl.get("quota", "no-pods").get("status"), "the quota to count")
+    namespace.kubectl("delete", "pod", pod)
+
+
 def test_a_run_is_followed_through_a_restart_of_the_archive_and_read_after_its_job(
     page: Page, ui: Ui, cli: Cli, namespace: Namespace, jobs: Jobs
 ) -> None:
@@ -42,10 +50,7 @@ def test_a_run_is_followed_through_a_restart_of_the_archive_and_read_after_its_j
     lines, banner = page.locator(".lines .text"), page.locator("#connection")
     expect(lines.nth(5)).to_have_text("line 5")
 
-    # Without a pod to go back to, the page cannot miss that it is cut off.
-    namespace.kubectl("create", "quota", "no-pods", "--hard=pods=0")
-    eventually(lambda: namespace.kubectl.get("quota", "no-pods").get("status"), "the quota to count")
-    namespace.kubectl("delete", "pod", ARCHIVE)
+    keep_away(namespace, ARCHIVE)
     expect(banner).to_contain_text("Cannot read claim jobscribe-logs", timeout=SLOW_MS)
     namespace.kubectl("delete", "quota", "no-pods")
     expect(banner).to_be_empty(timeout=SLOW_MS)
@@ -107,3 +112,10 @@ def test_held_jobs_and_every_claim_are_shown(
     ).click()
     page.get_by_role("link", name="worker 0").click()
     expect(page.locator(".lines .text")).to_have_text(["on my own claim"])
+
+    keep_away(namespace, names.archive_pod_name("own"))
+    page.keyboard.press("u")
+    expect(page.locator("#connection")).to_contain_text("The runs on claim own are left out")
+    page.goto(ui.url)
+    expect(page.locator("main")).to_contain_text("The runs on claim own are left out")
+    expect(page.get_by_role("link", name="stuck")).to_be_visible()

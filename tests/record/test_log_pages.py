@@ -30,7 +30,8 @@ def all_rows(run: TestRun, backward: bool, **asked: Any) -> list[Row]:
         rows = page.rows + rows if backward else rows + page.rows
         if page.at_start if backward else page.at_end:
             return rows
-        assert place != (place := page.start if backward else page.stop)
+        assert page.start != page.stop
+        place = page.start if backward else page.stop
 
 
 def all_matches(run: TestRun, text: str, backward: bool = False, **asked: Any) -> list[Match]:

@@ -115,7 +115,7 @@ def test_filters_say_what_they_hide_and_live_in_the_address(page: Page, cli: Cli
     page.goto(f"{ui.url}{path_of(run.close())}/logs/0")
     expect(lines(page)).to_have_text(["INFO:app:plain", "ERROR:app:loud", "again"])
     expect(page.locator(".divider")).to_have_text("Attempt 0 exited with code 3 · Attempt 1")
-    expect(page.get_by_text("The job's levels hide lines: 1 line in this part.")).to_be_visible()
+    expect(page.get_by_text("1 line hidden in this part, by the job's levels.")).to_be_visible()
 
     page.get_by_role("button", name="Show all levels").click()
     expect(lines(page)).to_have_count(4)

@@ -1,6 +1,8 @@
 """Gathers what the web page shows of jobs and runs, by the rules of `queue` and `why`."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
@@ -14,6 +16,7 @@ from jobscribe.diagnosis.census import JobRow, job_row
 from jobscribe.diagnosis.explanation import Explanation, explain
 from jobscribe.diagnosis.finding import Object
 from jobscribe.errors import UserError
+from jobscribe.kube.faults import Unreachable
 from jobscribe.record.model import Attempt, Record, RunInfo, Time, now
 
 if TYPE_CHECKING:
@@ -77,6 +80,7 @@ class Runs:
         self._where = _LastingWhere(**asdict(where))
         self._source: Source = self._where.source()
         self.title = self._source.title
+        self._known_claims: set[str] = {where.claim} if where.claim else set()
         # A wrong folder or a missing right is better said in the terminal.
         self._claims()
         self.find = lru_cache(maxsize=256)(self._find)
@@ -104,7 +108,8 @@ class Runs:
         return Listing(place=self.title, runs=lines[::-1], warnings=warnings)
 
     def overview(self, job: str, which: str | None) -> Overview:
-        facts = gather(self._where, job, which)
+        with self._doubting_absence():
+            facts = gather(self._where, job, which)
         dossier = facts.dossier
         nodes = {pod["metadata"]["name"]: pod["spec"].get("nodeName", "") for pod in facts.pods}
         row = job_row(facts.job or None, dossier, nodes, facts.now)
@@ -123,7 +128,20 @@ class Runs:
         )
 
     def _find(self, job: str, run: str) -> Run:
-        return find_run(self._source, job, run, self._source.job(job))
+        with self._doubting_absence():
+            return find_run(self._source, job, run, self._source.job(job))
+
+    @contextmanager
+    def _doubting_absence(self) -> Iterator[None]:
+        """A run that is not found may be on a claim whose archive pod is between two lives."""
+        try:
+            yield
+        except Unreachable:
+            raise
+        except UserError as error:
+            if warnings := self._claims()[1]:
+                raise Unreachable(" ".join([*warnings, error.cause])) from None
+            raise
 
     def _claims(self) -> tuple[dict[str, Volume], list[str]]:
         if self._where.path:
@@ -137,8 +155,14 @@ class Runs:
             for pod in pods
             if pod.trouble
         ]
-        if self._where.claim and not pods:
-            warnings.append(f"Claim {self._where.claim} has no archive pod, so its runs cannot be read.")
+        served = {pod.claim for pod in pods}
+        unserved = [
+            claim
+            for claim in sorted(self._known_claims - served)
+            if not submit.claim_has_gone(cluster.access, claim)
+        ]
+        warnings += [f"The runs on claim {claim} are left out. It has no archive pod." for claim in unserved]
+        self._known_claims = served.union(unserved)
         return {pod.claim: cluster.volume(pod.claim) for pod in pods if not pod.trouble}, warnings
 
     def _jobs(self, name: str | None) -> list[Object]:

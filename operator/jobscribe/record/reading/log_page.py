@@ -83,7 +83,9 @@ class LogPage(Record):
     live: bool
     orphaned: bool
     attempts: list[AttemptNote]
-    info: RunInfo
+    # The least and the greatest of the run's workers.
+    members: tuple[int, int]
+    levels: dict[str, str]
 
 
 @contextmanager
@@ -130,7 +132,8 @@ def read_page(paths: RunPaths, asked: PageRequest, *, served: bool = False) -> L
                 live=not state.is_over,
                 orphaned=state.orphaned,
                 attempts=_attempts(paths, asked.worker),
-                info=state.info,
+                members=(state.info.plan.members[0], state.info.plan.members[-1]),
+                levels=state.info.plan.levels,
             )
 
 

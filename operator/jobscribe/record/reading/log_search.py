@@ -24,7 +24,7 @@ from jobscribe.record.reading.search import Search
 from jobscribe.record.reading.strands import Strand, strands_of
 from jobscribe.record.reading.watch import RunWatch
 
-_STRETCH = 1 << 20
+_STRETCH = 2 << 20
 _WORK_SECONDS = 1.0
 _MOST_CPU_SECONDS = 5.0
 _BEFORE, _AFTER = 60, 200

@@ -7,7 +7,7 @@ import { count, size, workerWord } from "./format.js";
 
 const MOST_FILES = 12;
 
-export function downloadMenu(run, worker, signal) {
+export function downloadMenu(run, worker, isRotated, signal) {
   const menu = h("div.menu", { id: "downloads", popover: true, onclick: (event) => event.target.closest("a") && menu.hidePopover() });
   const link = (text, what, asked) => h("a", { href: apiPath(run, what, asked), download: true }, text);
 
@@ -15,7 +15,7 @@ export function downloadMenu(run, worker, signal) {
     const { stream, attempt } = query();
     const part = [stream, attempt && `attempt ${attempt}`].filter(Boolean).join(" of ");
     const own = h("div");
-    fill(menu, link("The whole log", "log", { worker }), part && link(`Only ${part}`, "log", { worker, stream, attempt }), link("The whole run, as a zip file", "zip"), own);
+    fill(menu, link(isRotated() ? "The log, but for what was rotated away" : "The whole log", "log", { worker }), part && link(`Only ${part}`, "log", { worker, stream, attempt }), link("The whole run, as a zip file", "zip"), own);
     const { files, matching } = await get(apiPath(run, "files", { worker }), signal);
     const all = withQuery(runPath(run), { tab: "files", worker: workerWord(worker) });
     fill(own,

@@ -1,7 +1,7 @@
 // The controls that choose which log is shown, and which of its lines.
 import { go, logPath, query } from "./address.js";
 import { h, select, setChoices } from "./dom.js";
-import { MASTER, capital, count, parseWorker, workerWord } from "./format.js";
+import { capital, count, parseWorker, workerWord } from "./format.js";
 import { endingOf } from "./log-words.js";
 
 const STREAMS = [["", "Both"], ["stdout", "stdout"], ["stderr", "stderr"]];
@@ -32,12 +32,10 @@ export class LogTools {
 
   draw(page) {
     const { stream = "", level, attempt } = query();
-    const plan = page?.info.plan;
-    const hasLevels = Object.keys(plan?.levels ?? {}).length > 0;
-    const workers = plan?.groups.reduce((sum, group) => sum + group.replicas * group.workers_per_pod, 0);
-    if (plan) {
-      this.#range = [plan.master ? MASTER : 0, workers - 1];
-      this.total.textContent = `of ${count(workers)}`;
+    const hasLevels = Object.keys(page?.levels ?? {}).length > 0;
+    if (page) {
+      this.#range = page.members;
+      this.total.textContent = `of ${count(page.members[1] + 1)}`;
     }
     this.steps.forEach((button, side) => button.setAttribute("aria-disabled", this.worker === this.#range[side]));
     for (const button of this.streams) button.setAttribute("aria-pressed", button.value === stream);

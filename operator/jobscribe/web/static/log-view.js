@@ -60,9 +60,10 @@ class LogView {
   start() {
     const toStart = () => this.moveTo({ from: 0 });
     const toEnd = () => this.moveTo({});
+    const downloads = downloadMenu(this.run, this.worker, () => this.window.page?.oldest > 0, this.signal);
     fill(
       this.main,
-      h("div.tools", null, this.tools.elements, this.search.field, this.wrap, downloadMenu(this.run, this.worker, this.signal)),
+      h("div.tools", null, this.tools.elements, this.search.field, this.wrap, downloads),
       this.notices,
       this.scroller,
       this.search.panel,

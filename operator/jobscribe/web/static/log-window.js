@@ -4,6 +4,8 @@ import { get, refusals, sleep, turns, until, whenVisible } from "./api.js";
 import { offsetOf } from "./log-rows.js";
 
 const PAGE_ROWS = 300;
+// Of the longest lines, this many fill a page. With fewer, a page ends early only because filters hide much.
+const FLOOD_ROWS = 15;
 const MOST_ROWS = 1000;
 const NEAR_SCREENS = 2;
 const FOLLOW_MS = 120;
@@ -65,6 +67,7 @@ export class LogWindow extends EventTarget {
     const after = anchor && (anchor.element.isConnected ? anchor : this.rows.at(offsetOf(anchor.start)));
     if (this.following) this.#scrollTo(this.scroller.scrollHeight);
     else if (after) this.#scrollTo(this.scroller.scrollTop + after.element.getBoundingClientRect().bottom - before);
+    this.#fire("change");
   }
 
   async #open({ at, from, time }, signal) {
@@ -72,15 +75,9 @@ export class LogWindow extends EventTarget {
     const isTail = offset == null && time == null;
     const later = isTail ? null : await this.#ask({ offset, time, reveal: at }, signal);
     const earlier = await this.#ask({ backward: true, place: later?.start, reveal: at }, signal);
-    this.page = later ?? earlier;
-    this.earlier = { place: earlier.start, over: earlier.at_start };
-    this.later = { place: this.page.stop, over: this.page.at_end };
     this.mark = at != null ? Number(at) : time != null ? offsetOf(later.start) : null;
     this.following = isTail;
-    this.rows.clear();
-    this.rows.add(earlier.rows, { backward: true });
-    this.rows.add(later?.rows ?? [], { backward: false });
-    this.#fire("change");
+    this.#replace(earlier, later);
     const row = !isTail && this.rows.at(offsetOf(later.start));
     if (later?.at_start && this.mark === null) this.#scrollTo(0);
     else if (row) this.#scrollTo(row.element.offsetTop - (this.mark === null ? 0 : this.scroller.clientHeight / 3));
@@ -98,8 +95,10 @@ export class LogWindow extends EventTarget {
       const page = await this.#ask({ backward, place: edge.place, reveal, wait: edge.over }, signal);
       // Rows on this side were let go meanwhile, so these would leave a hole.
       if (edge !== this[side]) continue;
-      // A program may print faster than pages can be turned.
-      if (!backward && this.following && !page.at_end && page.rows.length >= PAGE_ROWS / 20) return this.open();
+      if (!backward && this.following && !page.at_end && page.rows.length >= FLOOD_ROWS) {
+        await this.#skipToEnd(signal);
+        continue;
+      }
       this.steadily(() => {
         // An answer about earlier rows may be older than the last about later ones.
         this.page = backward ? this.page : page;
@@ -108,9 +107,28 @@ export class LogWindow extends EventTarget {
         this.#fire("change");
       });
       this.steadily(() => this.#letGo(backward));
-      this.#fire("change");
       if (!backward && page.at_end) await sleep(FOLLOW_MS, signal);
     }
+  }
+
+  /** A program may print faster than pages can be turned. What is skipped comes when the user scrolls back. */
+  async #skipToEnd(signal) {
+    const page = await this.#ask({ backward: true }, signal);
+    this.#onScroll();
+    if (!this.following) return;
+    this.steadily(() => this.#replace(page, null));
+    await sleep(FOLLOW_MS, signal);
+  }
+
+  /** The two pages meet. Without a later one, the earlier ends the window. */
+  #replace(earlier, later) {
+    this.page = later ?? earlier;
+    this.earlier = { place: earlier.start, over: earlier.at_start };
+    this.later = { place: this.page.stop, over: this.page.at_end };
+    this.rows.clear();
+    this.rows.add(earlier.rows, { backward: true });
+    this.rows.add(later?.rows ?? [], { backward: false });
+    this.#fire("change");
   }
 
   #wantsMore(side) {

@@ -37,11 +37,11 @@ export function shortfalls({ attempts }) {
 }
 
 export function hiddenLines({ rows, page }, level, showAll) {
-  const own = Object.entries(page.info.plan.levels).map(([logger, least]) => `${logger}: ${least}`);
+  const own = Object.entries(page.levels).map(([logger, least]) => `${logger}: ${least}`);
   if (level === "all" || (!level && !own.length)) return null;
-  const why = level ? `Lines below ${level.toUpperCase()} are hidden` : "The job's levels hide lines";
+  const why = level ? `below ${level.toUpperCase()}${own.length ? " or the job's levels" : ""}` : "by the job's levels";
   return [
-    h("span.warning", { title: own.join("\n") }, `${why}: ${counted(rows.hiddenLines, "line")} in this part.`),
+    h("span.warning", { title: own.join("\n") }, `${counted(rows.hiddenLines, "line")} hidden in this part, ${why}.`),
     h("button.link", { type: "button", onclick: showAll }, "Show all levels"),
   ];
 }
@@ -49,7 +49,8 @@ export function hiddenLines({ rows, page }, level, showAll) {
 export function position({ page, following }, top) {
   const whole = size(page.size);
   const where = following || !top ? whole : `${size(offsetOf(top.start))} of ${whole}`;
-  return top?.time ? `${moment(top.time)} UTC · ${where}` : where;
+  const rotated = page.oldest && `the first ${size(page.oldest)} rotated away`;
+  return [top?.time && `${moment(top.time)} UTC`, where, rotated].filter(Boolean).join(" · ");
 }
 
 export function nothingSince(time) {
