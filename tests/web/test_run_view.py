@@ -3,10 +3,12 @@
 import json
 import re
 from datetime import timedelta
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import Locator, Page, expect
 
+from jobscribe.record.journal import Kind
 from jobscribe.record.model import Result
 from tests.cli.command import Cli
 from tests.record.volumes import START, TestRun, numbered
@@ -124,6 +126,22 @@ def test_a_thousand_workers_are_paged_sorted_and_filtered(page: Page, cli: Cli, 
     page.get_by_label("Worker", exact=True).fill("40")
     expect(rows(page, "Journal")).to_contain_text(["submitted", "scheduled", "sealed", "sealed"])
     expect(rows(page, "Journal")).to_have_count(4)
+
+
+def test_the_journal_leaves_out_routine_unless_asked(cli: Cli, ui: Ui) -> None:
+    story = Story(cli.folder, job="told")
+    story.tell(Kind.EVENT, 3, reason="BackOff", message='Said "Größe"', details={"type": "Warning"})
+    story.tell(Kind.EVENT, 2, reason="Pulled", details={"type": "Normal"})
+    story.tell(Kind.NODE, 1, reason="Pressure", details={"healthy": False})
+    story.end(4)
+
+    def reasons(**query: str) -> list[str]:
+        answer = ui.json(f"/api/jobs/told/{story.info.run}/journal?{urlencode(query)}")
+        return [entry["reason"] for entry in answer["entries"]]
+
+    assert reasons() == ["", "Pressure", "BackOff"]
+    assert reasons(kind="event") == ["Pulled", "BackOff"]
+    assert reasons(kind="all", text='said "größe"') == ["BackOff"]
 
 
 def test_the_theme_follows_the_system_unless_one_is_chosen(page: Page, ui: Ui) -> None:

@@ -36,6 +36,7 @@ class _Line(NamedTuple):
     time: Time
     kind: str
     worker: int | None
+    is_routine: bool
     stored: bytes
 
 
@@ -54,7 +55,7 @@ class JournalCopy:
         matching = [
             line
             for line in lines
-            if (asked.kind in ("all", line.kind) if asked.kind else line.kind not in _ROUTINE)
+            if (asked.kind in ("all", line.kind) if asked.kind else not line.is_routine)
             and asked.worker in (None, line.worker)
             and (not text or text in line.stored.decode().lower())
         ]
@@ -79,4 +80,12 @@ class JournalCopy:
                     entry = Entry.model_validate_json(stored)
                 except ValidationError:
                     continue
-                self._lines.append(_Line(entry.time, entry.kind, entry.worker, stored))
+                self._lines.append(_Line(entry.time, entry.kind, entry.worker, _is_routine(entry), stored))
+
+
+def _is_routine(entry: Entry) -> bool:
+    if entry.kind == Kind.EVENT:
+        return entry.details.get("type") == "Normal"
+    if entry.kind == Kind.NODE:
+        return entry.details.get("healthy") is True
+    return entry.kind in _ROUTINE

@@ -2,7 +2,9 @@
 import { workerWord } from "./format.js";
 
 export function withQuery(path, query) {
-  const given = Object.entries(query ?? {}).filter(([, value]) => value != null && value !== "" && value !== false);
+  const given = Object.entries(query ?? {}).filter(
+    ([, value]) => value != null && value !== "" && value !== false,
+  );
   return given.length ? `${path}?${new URLSearchParams(given)}` : path;
 }
 
@@ -23,4 +25,5 @@ export function go(address) {
 }
 
 /** A click that the browser should handle: one for a new tab or window. */
-export const isForBrowser = (event) => event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;
+export const isForBrowser = (event) =>
+  event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;

@@ -1,12 +1,23 @@
 // Shows a line as a terminal would, as far as colours and progress bars go. Nothing else in it has any effect.
 
 // Colours; other cursor and screen controls; titles and links; character sets.
-const ESCAPE = /\x1b\[([0-9;:]*)m|\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b[()][0-9A-B]/g;
+const ESCAPE =
+  /\x1b\[([0-9;:]*)m|\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b[()][0-9A-B]/g;
 const CONTROL = /[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 const SWITCHES = {
-  1: { bold: true }, 2: { dim: true }, 3: { italic: true }, 4: { underline: true }, 7: { inverse: true }, 9: { struck: true },
-  22: { bold: false, dim: false }, 23: { italic: false }, 24: { underline: false }, 27: { inverse: false }, 29: { struck: false },
-  39: { colour: null }, 49: { ground: null },
+  1: { bold: true },
+  2: { dim: true },
+  3: { italic: true },
+  4: { underline: true },
+  7: { inverse: true },
+  9: { struck: true },
+  22: { bold: false, dim: false },
+  23: { italic: false },
+  24: { underline: false },
+  27: { inverse: false },
+  29: { struck: false },
+  39: { colour: null },
+  49: { ground: null },
 };
 const FLAGS = ["bold", "dim", "italic", "underline", "struck"];
 
@@ -62,9 +73,12 @@ function changed(before, parameters) {
     else if (code === 4 && details[0] === 0) style.underline = false;
     else if (code in SWITCHES) Object.assign(style, SWITCHES[code]);
     else if ([38, 48, 58].includes(code)) {
-      const [mode, ...values] = details.length ? details : list.splice(0, list[0] === "5" ? 2 : 4).map(Number);
+      const [mode, ...values] = details.length
+        ? details
+        : list.splice(0, list[0] === "5" ? 2 : 4).map(Number);
       if (code !== 58) style[side] = mode === 5 ? numbered(values[0]) : rgb(values.slice(-3));
-    } else if ([3, 4, 9, 10].includes(Math.floor(code / 10)) && code % 10 < 8) style[side] = numbered(code % 10 + (code < 90 ? 0 : 8));
+    } else if ([3, 4, 9, 10].includes(Math.floor(code / 10)) && code % 10 < 8)
+      style[side] = numbered((code % 10) + (code < 90 ? 0 : 8));
   }
   return style;
 }
@@ -72,7 +86,9 @@ function changed(before, parameters) {
 function numbered(number) {
   if (number < 16) return `var(--ansi-${number % 8})`;
   if (number >= 232) return rgb(Array(3).fill(8 + 10 * (number - 232)));
-  return rgb([36, 6, 1].map((unit) => Math.floor((number - 16) / unit) % 6).map((step) => step && 55 + 40 * step));
+  return rgb(
+    [36, 6, 1].map((unit) => Math.floor((number - 16) / unit) % 6).map((step) => step && 55 + 40 * step),
+  );
 }
 
 function rgb(values) {
@@ -81,8 +97,12 @@ function rgb(values) {
 
 // log.css keeps any pair of colours readable, in either theme.
 function styled(text, style) {
-  const [colour, ground] = style.inverse ? [null, style.colour ?? "var(--ansi-7)"] : [style.colour, style.ground];
-  const classes = [...FLAGS.filter((flag) => style[flag]), colour && "ink", ground && "ground"].filter(Boolean);
+  const [colour, ground] = style.inverse
+    ? [null, style.colour ?? "var(--ansi-7)"]
+    : [style.colour, style.ground];
+  const classes = [...FLAGS.filter((flag) => style[flag]), colour && "ink", ground && "ground"].filter(
+    Boolean,
+  );
   if (!classes.length) return document.createTextNode(text);
   const span = document.createElement("span");
   span.classList.add(...classes);

@@ -43,16 +43,23 @@ async function ask(path, signal) {
     return { status: response.status, body };
   } catch {
     signal.throwIfAborted();
-    return { status: 503, body: { cause: "jobscribe ui does not answer.", fix: "If it has stopped, start it again." } };
+    return {
+      status: 503,
+      body: { cause: "jobscribe ui does not answer.", fix: "If it has stopped, start it again." },
+    };
   }
 }
 
 function showTrouble() {
   const [first] = troubles.values();
   const banner = document.getElementById("connection");
-  const words = first && [`Cut off since ${moment(first.since)} UTC: this page may be out of date.`, ` ${first.cause} ${first.fix ?? ""} Trying again…`];
+  const words = first && [
+    `Cut off since ${moment(first.since)} UTC: this page may be out of date.`,
+    ` ${first.cause} ${first.fix ?? ""} Trying again…`,
+  ];
   // A screen reader would read out every rewrite.
-  if (banner.textContent !== (words?.join("") ?? "")) fill(banner, words && [h("strong", null, words[0]), words[1]]);
+  if (banner.textContent !== (words?.join("") ?? ""))
+    fill(banner, words && [h("strong", null, words[0]), words[1]]);
 }
 
 export function sleep(ms, signal) {

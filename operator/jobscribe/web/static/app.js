@@ -18,7 +18,8 @@ async function show(signal) {
   const worker = parseWorker(word);
   if (!top || (top === "jobs" && !run)) return showJobs(main, job, signal);
   if (top === "jobs" && !logs) return showRun(main, { job, run }, signal);
-  if (top === "jobs" && logs === "logs" && worker !== null && !rest.length) return showLog(main, { job, run }, worker, signal);
+  if (top === "jobs" && logs === "logs" && worker !== null && !rest.length)
+    return showLog(main, { job, run }, worker, signal);
   showTrail({}, "Not found");
   throw new Refusal({ cause: "There is no such page." });
 }

@@ -9,7 +9,11 @@ const TYPING_MS = 150;
 
 /** `draw` turns an answer into the table. Gives `change` for more controls, and `refresh`. */
 export function askingTab(panel, run, signal, { tab, label, controls, draw }) {
-  const [pages, body, nextTurn] = [h("div.push"), h("div", null, h("p.nothing", null, "Reading…")), turns(signal)];
+  const [pages, body, nextTurn] = [
+    h("div.push"),
+    h("div", null, h("p.nothing", null, "Reading…")),
+    turns(signal),
+  ];
   let asking = 0;
 
   async function load(delay) {
@@ -18,8 +22,14 @@ export function askingTab(panel, run, signal, { tab, label, controls, draw }) {
     asking++;
     try {
       await sleep(delay, turn);
-      const answer = await get(apiPath(run, tab, { text, kind, page, worker: parseWorker(worker) ?? worker }), turn);
-      refill(pages, pager(answer, (to) => change({ page: to || null })));
+      const answer = await get(
+        apiPath(run, tab, { text, kind, page, worker: parseWorker(worker) ?? worker }),
+        turn,
+      );
+      refill(
+        pages,
+        pager(answer, (to) => change({ page: to || null })),
+      );
       refill(body, draw(answer));
     } catch (error) {
       refusals((refusal) => fill(body, problem(refusal)))(error);
@@ -34,7 +44,10 @@ export function askingTab(panel, run, signal, { tab, label, controls, draw }) {
   }
 
   const worker = h("input.short", {
-    "aria-label": "Worker", placeholder: "Worker", value: query().worker, pattern: "\\s*(\\d*|master)\\s*",
+    "aria-label": "Worker",
+    placeholder: "Worker",
+    value: query().worker,
+    pattern: "\\s*(\\d*|master)\\s*",
     oninput: () => worker.validity.valid && change({ worker: worker.value.trim() }, TYPING_MS),
   });
   const text = filterField(label, query().text, (value) => change({ text: value }, TYPING_MS));

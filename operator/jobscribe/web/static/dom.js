@@ -21,7 +21,11 @@ export function fill(element, ...children) {
 export function refill(element, ...children) {
   const fresh = fill(element.cloneNode(), ...children);
   const selection = getSelection();
-  if (fresh.isEqualNode(element) || (!selection.isCollapsed && element.contains(selection.anchorNode) && isIdle())) return;
+  if (
+    fresh.isEqualNode(element) ||
+    (!selection.isCollapsed && element.contains(selection.anchorNode) && isIdle())
+  )
+    return;
   const focusable = () => [...element.querySelectorAll("a, button, summary, [tabindex]")];
   const focused = document.activeElement;
   const place = focusable().indexOf(focused);
@@ -46,13 +50,20 @@ export function select(label, choices, value, onChange) {
 export function setChoices(element, choices, value) {
   const wanted = value ?? "";
   const all = choices.some(([each]) => String(each) === wanted) ? choices : [...choices, [wanted, wanted]];
-  refill(element, all.map(([each, text]) => h("option", { value: each }, text)));
+  refill(
+    element,
+    all.map(([each, text]) => h("option", { value: each }, text)),
+  );
   element.value = wanted;
 }
 
 export function filterField(label, value, onInput) {
   return h("input", {
-    type: "search", "aria-label": label, placeholder: label, value, spellcheck: "false",
+    type: "search",
+    "aria-label": label,
+    placeholder: label,
+    value,
+    spellcheck: "false",
     oninput: (event) => onInput(event.target.value),
   });
 }

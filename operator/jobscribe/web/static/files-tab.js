@@ -5,11 +5,16 @@ import { h } from "./dom.js";
 import { size, workerTitle } from "./format.js";
 import { table } from "./table.js";
 
-export const fileLink = (run, { path, name }) => h("a", { href: apiPath(run, "file", { path }), download: true }, name);
+export const fileLink = (run, { path, name }) =>
+  h("a", { href: apiPath(run, "file", { path }), download: true }, name);
 
 export function filesTab(panel, run, signal) {
   const columns = [
-    { title: "Of", cell: ({ worker }) => (worker === null ? "the run" : h("a", { href: logPath(run, worker) }, workerTitle(worker))) },
+    {
+      title: "Of",
+      cell: ({ worker }) =>
+        worker === null ? "the run" : h("a", { href: logPath(run, worker) }, workerTitle(worker)),
+    },
     { title: "Size", kind: "number", cell: (file) => size(file.size) },
     { title: "File", kind: "words", cell: (file) => fileLink(run, file) },
   ];

@@ -18,10 +18,13 @@ export async function showJobs(main, job, signal) {
     main,
     h("h1", null, job ? `Runs of ${job}` : "Jobs"),
     warnings,
-    h("div.tools", null,
+    h(
+      "div.tools",
+      null,
       filterField(job ? "Filter runs" : "Filter jobs", query().text, (text) => change({ text })),
       select("State", states, query().state, (state) => change({ state })),
-      pages),
+      pages,
+    ),
     body,
   );
 
@@ -30,22 +33,45 @@ export async function showJobs(main, job, signal) {
     const { text = "", state, page } = query();
     const runsOf = Map.groupBy(listing.runs, (line) => line.job);
     const lines = job ? listing.runs : [...runsOf.values()].map(([newest]) => newest);
-    const holdsText = (line) => [line.job, line.run, line.claim, line.message].join("\n").toLowerCase().includes(text.trim().toLowerCase());
-    const shown = pageOf(lines.filter((line) => (!state || line.state === state) && holdsText(line)), page);
+    const holdsText = (line) =>
+      [line.job, line.run, line.claim, line.message]
+        .join("\n")
+        .toLowerCase()
+        .includes(text.trim().toLowerCase());
+    const shown = pageOf(
+      lines.filter((line) => (!state || line.state === state) && holdsText(line)),
+      page,
+    );
     const hasClaims = new Set(listing.runs.map((line) => line.claim)).size > 1;
     const columns = [
-      { title: job ? "Run" : "Job", kind: "name", cell: (line) => h("a", { href: runPath(line) }, job ? line.run || "no ID yet" : line.job) },
+      {
+        title: job ? "Run" : "Job",
+        kind: "name",
+        cell: (line) => h("a", { href: runPath(line) }, job ? line.run || "no ID yet" : line.job),
+      },
       { title: "State", cell: (line) => badge(line.state) },
       { title: "Submitted (UTC)", cell: (line) => moment(line.submitted) },
       { title: "Time", kind: "number", cell: (line) => orBlank(line.seconds, duration) },
       { title: "Workers", kind: "number", cell: (line) => count(line.workers) },
       hasClaims && { title: "Claim", cell: (line) => line.claim },
       { title: "Summary", kind: "words", cell: (line) => h("span.brief", null, line.message) },
-      !job && { title: "History", kind: "number", cell: (line) => h("a", { href: jobPath(line.job) }, counted(runsOf.get(line.job).length, "run")) },
+      !job && {
+        title: "History",
+        kind: "number",
+        cell: (line) => h("a", { href: jobPath(line.job) }, counted(runsOf.get(line.job).length, "run")),
+      },
     ].filter(Boolean);
-    const nothing = lines.length ? "Nothing matches." : `There is no ${job ? `run of ${job}` : "job"} in ${listing.place}.`;
-    refill(warnings, listing.warnings.map((warning) => h("div.notice", null, warning)));
-    refill(pages, pager(shown, (to) => change({ page: to || null })));
+    const nothing = lines.length
+      ? "Nothing matches."
+      : `There is no ${job ? `run of ${job}` : "job"} in ${listing.place}.`;
+    refill(
+      warnings,
+      listing.warnings.map((warning) => h("div.notice", null, warning)),
+    );
+    refill(
+      pages,
+      pager(shown, (to) => change({ page: to || null })),
+    );
     refill(body, table(job ? "Runs" : "Jobs", columns, shown.items, nothing));
   }
 

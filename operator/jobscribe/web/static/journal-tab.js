@@ -9,24 +9,44 @@ export function journalTab(panel, run, signal) {
   let lack = "";
   const kinds = select("Kind", [["", "Main events"]], query().kind, (kind) => tab.change({ kind }));
   const columns = [
-    { title: "Time (UTC)", cell: (entry) => [h("span.faint", null, day(entry.time)), " ", clock(entry.time)] },
+    {
+      title: "Time (UTC)",
+      cell: (entry) => [h("span.faint", null, day(entry.time)), " ", clock(entry.time)],
+    },
     { title: "Kind", cell: (entry) => h(isTrouble(entry) ? "span.warning" : "span", null, entry.kind) },
-    { title: "Worker", cell: ({ worker, time }) => worker !== null && h("a", { href: logPath(run, worker, { time }) }, workerTitle(worker)) },
+    {
+      title: "Worker",
+      cell: ({ worker, time }) =>
+        worker !== null && h("a", { href: logPath(run, worker, { time }) }, workerTitle(worker)),
+    },
     { title: "Attempt", kind: "number", cell: (entry) => entry.attempt },
     { title: "Node", cell: (entry) => h("span", { title: entry.pod && `pod ${entry.pod}` }, entry.node) },
     { title: "What", kind: "words", cell: what },
   ];
 
   function draw(answer) {
-    const counted = Object.entries(answer.kinds).map(([kind, number]) => [kind, `${kind} (${count(number)})`]);
+    const counted = Object.entries(answer.kinds).map(([kind, number]) => [
+      kind,
+      `${kind} (${count(number)})`,
+    ]);
     setChoices(kinds, [["", "Main events"], ["all", "Every entry"], ...counted.sort()], query().kind);
     return [
       lack && h("div.notice", null, `The journal is incomplete: ${lack}.`),
-      table("Journal", columns, answer.entries, counted.length ? "No entry matches." : "This run has no journal."),
+      table(
+        "Journal",
+        columns,
+        answer.entries,
+        counted.length ? "No entry matches." : "This run has no journal.",
+      ),
     ];
   }
 
-  const tab = askingTab(panel, run, signal, { tab: "journal", label: "Filter entries", controls: kinds, draw });
+  const tab = askingTab(panel, run, signal, {
+    tab: "journal",
+    label: "Filter entries",
+    controls: kinds,
+    draw,
+  });
   return ({ info }) => {
     lack = info.journal_error;
     tab.refresh();
@@ -34,12 +54,17 @@ export function journalTab(panel, run, signal) {
 }
 
 function isTrouble({ kind, details }) {
-  return ["held", "gap", "disrupted"].includes(kind) || details.type === "Warning" || [details.outcome, details.result].includes("Failed");
+  return (
+    ["held", "gap", "disrupted"].includes(kind) ||
+    details.type === "Warning" ||
+    [details.outcome, details.result].includes("Failed")
+  );
 }
 
 function what({ reason, message, details }) {
   const given = Object.entries(details).filter(([, value]) => value !== null && value !== "");
-  const text = (value) => (typeof value === "string" ? value : typeof value === "number" ? +value.toFixed(3) : JSON.stringify(value));
+  const text = (value) =>
+    typeof value === "string" ? value : typeof value === "number" ? +value.toFixed(3) : JSON.stringify(value);
   const pairs = given.map(([name, value]) => `${name}: ${text(value)}`);
   return [reason && h("strong", null, reason), " ", message, " ", h("span.faint", null, pairs.join(" · "))];
 }

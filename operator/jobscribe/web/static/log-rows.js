@@ -6,7 +6,8 @@ import { clock, counted, day } from "./format.js";
 const LONGEST_ROW = 8192;
 const LOSSES = {
   gap: (row) => `A gap: ${counted(row.count, "byte")} of ${row.stream} were dropped here, from a full spool.`,
-  rotated: (row) => `${counted(row.count, "earlier byte")} were rotated away, since the job sets logging.maxFiles.`,
+  rotated: (row) =>
+    `${counted(row.count, "earlier byte")} were rotated away, since the job sets logging.maxFiles.`,
   missing: (row) => `${counted(row.count, "byte")} are missing here from the log's files.`,
 };
 
@@ -63,7 +64,12 @@ export class LogRows {
       if (!row.element || (divider && !row.divider)) {
         row.element?.remove();
         row.divider = divider;
-        row.element = h("div.entry", null, divider && h("div.divider", null, divider), this.#line(row, styles.get(owner)));
+        row.element = h(
+          "div.entry",
+          null,
+          divider && h("div.divider", null, divider),
+          this.#line(row, styles.get(owner)),
+        );
         if (last) last.after(row.element);
         else this.element.prepend(row.element);
       }
@@ -88,9 +94,16 @@ export class LogRows {
     const wasRedrawn = kept.startsWith("\r");
     row.style = style;
     const title = `${day(row.time)} ${clock(row.time)} UTC, ${row.stream}, attempt ${row.attempt}`;
-    return h("div.line", { "data-stream": row.stream, "data-open": !row.text.endsWith("\n") },
+    return h(
+      "div.line",
+      { "data-stream": row.stream, "data-open": !row.text.endsWith("\n") },
       h("a.when", { href: this.linkTo(offsetOf(row.start)), tabindex: -1, title }, clock(row.time)),
-      h("span.text", { title: wasRedrawn && "This line was drawn more than once. The download has every drawing." }, nodes));
+      h(
+        "span.text",
+        { title: wasRedrawn && "This line was drawn more than once. The download has every drawing." },
+        nodes,
+      ),
+    );
   }
 }
 
@@ -99,7 +112,8 @@ function join(earlier, later) {
   if (earlier.kind !== later.kind || earlier.kind === "gap") return null;
   const joined = { ...earlier, element: null, stop: later.stop, count: earlier.count + later.count };
   if (earlier.kind !== "text") return joined;
-  if (earlier.text.endsWith("\n") || earlier.stream !== later.stream || earlier.attempt !== later.attempt) return null;
+  if (earlier.text.endsWith("\n") || earlier.stream !== later.stream || earlier.attempt !== later.attempt)
+    return null;
   const ending = later.text.endsWith("\n") ? "\n" : "";
   const { kept } = lastDrawing(earlier.text + later.text.replace(/\n$/, ""));
   if (kept.length > LONGEST_ROW) return null;

@@ -20,19 +20,55 @@ export class LogSearch {
     Object.assign(this, { run, worker, linkTo, onChoose, onLeave, nextTurn: turns(signal) });
     const { q, order } = query();
     const option = (name, text) =>
-      h("label", null, h("input", { type: "checkbox", checked: query()[name] === "1", onchange: (event) => this.#change({ [name]: event.target.checked && 1 }) }), text);
+      h(
+        "label",
+        null,
+        h("input", {
+          type: "checkbox",
+          checked: query()[name] === "1",
+          onchange: (event) => this.#change({ [name]: event.target.checked && 1 }),
+        }),
+        text,
+      );
     this.field = h("input.search", {
-      type: "search", "aria-label": "Search the log", placeholder: "Search the whole log", value: q, spellcheck: "false", maxlength: 1000,
+      type: "search",
+      "aria-label": "Search the log",
+      placeholder: "Search the whole log",
+      value: q,
+      spellcheck: "false",
+      maxlength: 1000,
       onkeydown: (event) => event.key === "Enter" && !event.isComposing && this.#change({}),
     });
     this.status = h("span", { role: "status" });
-    this.action = h("button", { type: "button", onclick: () => (this.#isRunning ? this.stop() : this.#resume?.()) });
+    this.action = h("button", {
+      type: "button",
+      onclick: () => (this.#isRunning ? this.stop() : this.#resume?.()),
+    });
     this.list = h("div.matches");
-    this.panel = h("section.found", { "aria-label": "Search results", hidden: true },
-      h("div.tools", null, this.status, this.action, h("span.push"), option("case", "Match case"), option("regex", "Regex"),
-        select("Order", [["", "Newest first"], ["oldest", "Oldest first"]], order, (value) => this.#change({ order: value })),
-        h("button", { type: "button", onclick: () => this.close() }, "Close")),
-      this.list);
+    this.panel = h(
+      "section.found",
+      { "aria-label": "Search results", hidden: true },
+      h(
+        "div.tools",
+        null,
+        this.status,
+        this.action,
+        h("span.push"),
+        option("case", "Match case"),
+        option("regex", "Regex"),
+        select(
+          "Order",
+          [
+            ["", "Newest first"],
+            ["oldest", "Oldest first"],
+          ],
+          order,
+          (value) => this.#change({ order: value }),
+        ),
+        h("button", { type: "button", onclick: () => this.close() }, "Close"),
+      ),
+      this.list,
+    );
   }
 
   /** Searches for what the address says. */
@@ -41,7 +77,15 @@ export class LogSearch {
     this.#halt();
     this.panel.hidden = !q;
     this.#clear();
-    const request = { worker: this.worker, text: q, regex, match_case: matchCase, backward: order !== "oldest", stream, attempt };
+    const request = {
+      worker: this.worker,
+      text: q,
+      regex,
+      match_case: matchCase,
+      backward: order !== "oldest",
+      stream,
+      attempt,
+    };
     if (q) this.#search(request, { earlier: 0, jump });
   }
 
@@ -94,14 +138,22 @@ export class LogSearch {
     try {
       let answer;
       do {
-        answer = await get(apiPath(this.run, "search", { ...request, place, most: BATCH - this.#matches.length }), signal);
+        answer = await get(
+          apiPath(this.run, "search", { ...request, place, most: BATCH - this.#matches.length }),
+          signal,
+        );
         place = answer.place;
         this.list.append(...answer.matches.map((match) => this.#item(match, this.#matches.push(match) - 1)));
         this.status.textContent = progress(answer, request, earlier, this.#matches.length);
         if (jump && this.#chosen < 0 && this.#matches.length) this.#choose(0);
       } while (!answer.done && this.#matches.length < BATCH);
       this.action.textContent = "More";
-      this.#resume = answer.done ? null : (onward) => (this.#clear(), this.#search(request, { place, earlier: earlier + BATCH, jump: onward }));
+      this.#resume = answer.done
+        ? null
+        : (onward) => (
+            this.#clear(),
+            this.#search(request, { place, earlier: earlier + BATCH, jump: onward })
+          );
     } catch (error) {
       if (signal.aborted) return;
       refusals((refusal) => fill(this.list, problem(refusal)))(error);
@@ -114,9 +166,18 @@ export class LogSearch {
 
   #item(match, place) {
     const onclick = (event) => isForBrowser(event) || (event.preventDefault(), this.#choose(place));
-    return h("a.line", { href: this.linkTo(offsetOf(match.place)), "data-stream": match.stream, onclick },
+    return h(
+      "a.line",
+      { href: this.linkTo(offsetOf(match.place)), "data-stream": match.stream, onclick },
       h("span.when", null, moment(match.time)),
-      h("span.text", null, printable(match.before), h("mark", null, printable(match.found)), printable(match.after)));
+      h(
+        "span.text",
+        null,
+        printable(match.before),
+        h("mark", null, printable(match.found)),
+        printable(match.after),
+      ),
+    );
   }
 
   #choose(place) {
@@ -130,8 +191,12 @@ export class LogSearch {
 
 function progress({ done, place, oldest, size: end }, { backward, stream, attempt }, earlier, listed) {
   const searched = Math.max(0, backward ? end - Math.max(offsetOf(place), oldest) : offsetOf(place) - oldest);
-  const found = earlier ? `Matches ${count(earlier + 1)}–${count(earlier + listed)}` : counted(listed, "match", "matches");
-  const extent = done ? `all ${size(end - oldest)}` : `the ${backward ? "last" : "first"} ${size(searched)} of ${size(end - oldest)}`;
+  const found = earlier
+    ? `Matches ${count(earlier + 1)}–${count(earlier + listed)}`
+    : counted(listed, "match", "matches");
+  const extent = done
+    ? `all ${size(end - oldest)}`
+    : `the ${backward ? "last" : "first"} ${size(searched)} of ${size(end - oldest)}`;
   const scope = [stream, attempt && `attempt ${attempt}`, "every level"].filter(Boolean).join(", ");
   return `${earlier && !listed ? "No more matches" : found} in ${extent} (${scope}).${oldest ? ` ${size(oldest)} were rotated away.` : ""}`;
 }

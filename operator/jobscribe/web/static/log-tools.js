@@ -4,7 +4,11 @@ import { h, select, setChoices } from "./dom.js";
 import { capital, count, parseWorker, workerWord } from "./format.js";
 import { endingOf } from "./log-words.js";
 
-const STREAMS = [["", "Both"], ["stdout", "stdout"], ["stderr", "stderr"]];
+const STREAMS = [
+  ["", "Both"],
+  ["stdout", "stdout"],
+  ["stderr", "stderr"],
+];
 const LEVELS = ["debug", "info", "warning", "error"].map((level) => [level, `${capital(level)} and up`]);
 
 export class LogTools {
@@ -14,19 +18,28 @@ export class LogTools {
   /** `onFilter` gets the changes to the address. */
   constructor(run, worker, onFilter) {
     Object.assign(this, { run, worker, onFilter });
-    const step = (by, text, label) => h("button", { type: "button", "aria-label": label, onclick: () => this.stepWorker(by) }, text);
+    const step = (by, text, label) =>
+      h("button", { type: "button", "aria-label": label, onclick: () => this.stepWorker(by) }, text);
     this.steps = [step(-1, "‹", "Previous worker"), step(1, "›", "Next worker")];
     const field = h("input.short", {
-      "aria-label": "Worker", value: workerWord(worker), onfocus: () => field.select(),
+      "aria-label": "Worker",
+      value: workerWord(worker),
+      onfocus: () => field.select(),
       onchange: () => this.#goTo(parseWorker(field.value)) || (field.value = workerWord(worker)),
     });
     this.total = h("span.faint");
-    this.streams = STREAMS.map(([stream, text]) => h("button", { type: "button", value: stream, onclick: () => onFilter({ stream }) }, text));
+    this.streams = STREAMS.map(([stream, text]) =>
+      h("button", { type: "button", value: stream, onclick: () => onFilter({ stream }) }, text),
+    );
     this.levels = select("Level", [], "", (level) => onFilter({ level }));
     this.attempts = select("Attempt", [], "", (attempt) => onFilter({ attempt }));
     this.elements = [
-      h("span.faint", null, "Worker"), h("div.group", null, this.steps[0], field, this.steps[1]), this.total,
-      h("div.group", { role: "group", "aria-label": "Stream" }, this.streams), this.levels, this.attempts,
+      h("span.faint", null, "Worker"),
+      h("div.group", null, this.steps[0], field, this.steps[1]),
+      this.total,
+      h("div.group", { role: "group", "aria-label": "Stream" }, this.streams),
+      this.levels,
+      this.attempts,
     ];
   }
 
@@ -37,9 +50,16 @@ export class LogTools {
       this.#range = page.members;
       this.total.textContent = `of ${count(page.members[1] + 1)}`;
     }
-    this.steps.forEach((button, side) => button.setAttribute("aria-disabled", this.worker === this.#range[side]));
+    this.steps.forEach((button, side) =>
+      button.setAttribute("aria-disabled", this.worker === this.#range[side]),
+    );
     for (const button of this.streams) button.setAttribute("aria-pressed", button.value === stream);
-    const broadest = hasLevels ? [["", "The job's levels"], ["all", "All levels"]] : [["", "All levels"]];
+    const broadest = hasLevels
+      ? [
+          ["", "The job's levels"],
+          ["all", "All levels"],
+        ]
+      : [["", "All levels"]];
     setChoices(this.levels, [...broadest, ...LEVELS], !hasLevels && level === "all" ? "" : level);
     const attempts = (page?.attempts ?? []).map((note) => [note.attempt, capital(endingOf(note))]);
     setChoices(this.attempts, [["", "All attempts"], ...attempts], attempt);

@@ -38,21 +38,47 @@ class LogView {
     Object.assign(this, { main, run, worker, signal });
     const linkTo = (at) => logPath(run, worker, { ...query(), ...NOWHERE, at });
     const lines = h("div.lines", { onclick: (event) => this.onLineClick(event) });
-    [this.notices, this.above, this.below] = [h("div.notices"), h("div.edge", null, "Reading…"), h("div.edge")];
-    this.scroller = h("div.scroller", { tabindex: 0, role: "region", "aria-label": `Log of ${workerTitle(worker)}` }, this.above, lines, this.below);
-    this.rows = new LogRows(lines, { linkTo, attemptStarts: (...pair) => words.attemptStarts(this.window.page.attempts, ...pair) });
+    [this.notices, this.above, this.below] = [
+      h("div.notices"),
+      h("div.edge", null, "Reading…"),
+      h("div.edge"),
+    ];
+    this.scroller = h(
+      "div.scroller",
+      { tabindex: 0, role: "region", "aria-label": `Log of ${workerTitle(worker)}` },
+      this.above,
+      lines,
+      this.below,
+    );
+    this.rows = new LogRows(lines, {
+      linkTo,
+      attemptStarts: (...pair) => words.attemptStarts(this.window.page.attempts, ...pair),
+    });
     const pagePath = (request) => {
       const { stream, level, attempt } = query();
       return apiPath(run, "page", { worker, stream, level, attempt, ...request });
     };
-    this.window = new LogWindow(this.scroller, this.rows, { pagePath, onRefusal: (error) => this.onRefusal(error), signal });
+    this.window = new LogWindow(this.scroller, this.rows, {
+      pagePath,
+      onRefusal: (error) => this.onRefusal(error),
+      signal,
+    });
     this.tools = new LogTools(run, worker, (changes) => this.filter(changes));
-    this.search = new LogSearch(run, worker, { linkTo, onChoose: (match) => this.onMatch(match), onLeave: () => this.scroller.focus(), signal });
+    this.search = new LogSearch(run, worker, {
+      linkTo,
+      onChoose: (match) => this.onMatch(match),
+      onLeave: () => this.scroller.focus(),
+      signal,
+    });
     this.wrap = h("button", { type: "button", onclick: () => this.toggleWrap() }, "Wrap");
     this.follow = h("button", { type: "button", onclick: () => this.toggleFollow() }, "End");
     this.slider = h("input", {
-      type: "range", "aria-label": "Position in the log", max: SLIDER_STEPS, value: SLIDER_STEPS,
-      oninput: () => (this.isSliding = true), onchange: () => this.onSlide(),
+      type: "range",
+      "aria-label": "Position in the log",
+      max: SLIDER_STEPS,
+      value: SLIDER_STEPS,
+      oninput: () => (this.isSliding = true),
+      onchange: () => this.onSlide(),
     });
     [this.hidden, this.position] = [h("span.hidden-lines"), h("span.faint.position")];
   }
@@ -67,13 +93,29 @@ class LogView {
       this.notices,
       this.scroller,
       this.search.panel,
-      h("div.tools.status", null, this.hidden, h("span.push"), this.position, h("button", { type: "button", onclick: toStart }, "Start"), this.slider, this.follow),
+      h(
+        "div.tools.status",
+        null,
+        this.hidden,
+        h("span.push"),
+        this.position,
+        h("button", { type: "button", onclick: toStart }, "Start"),
+        this.slider,
+        this.follow,
+      ),
     ).className = "log";
     const keys = {
-      g: toStart, Home: toStart, G: toEnd, End: toEnd,
-      n: () => this.search.step(1), N: () => this.search.step(-1), Escape: () => this.search.escape(),
-      "[": () => this.tools.stepWorker(-1), "]": () => this.tools.stepWorker(1),
-      s: () => this.tools.nextStream(), w: () => this.toggleWrap(),
+      g: toStart,
+      Home: toStart,
+      G: toEnd,
+      End: toEnd,
+      n: () => this.search.step(1),
+      N: () => this.search.step(-1),
+      Escape: () => this.search.escape(),
+      "[": () => this.tools.stepWorker(-1),
+      "]": () => this.tools.stepWorker(1),
+      s: () => this.tools.nextStream(),
+      w: () => this.toggleWrap(),
     };
     onKeys(keys, this.signal);
     this.window.addEventListener("change", () => this.draw());
@@ -101,12 +143,22 @@ class LogView {
     this.tools.draw(page);
     refill(this.above, words.aboveRows(window, filters));
     refill(this.below, words.belowRows(window, filters));
-    refill(this.notices, words.shortfalls(page), filters.time && !marked && window.later.over && words.nothingSince(filters.time));
-    refill(this.hidden, words.hiddenLines(window, filters.level, () => this.filter({ level: "all" })));
+    refill(
+      this.notices,
+      words.shortfalls(page),
+      filters.time && !marked && window.later.over && words.nothingSince(filters.time),
+    );
+    refill(
+      this.hidden,
+      words.hiddenLines(window, filters.level, () => this.filter({ level: "all" })),
+    );
     this.position.textContent = words.position(window, window.following ? inView.at(-1) : inView[0]);
     this.follow.textContent = !page.live ? "End" : window.following ? "Following" : "Follow";
     this.follow.classList.toggle("following", page.live && window.following);
-    const share = window.following || !inView.length ? 1 : (offsetOf(inView[0].start) - page.oldest) / (page.size - page.oldest);
+    const share =
+      window.following || !inView.length
+        ? 1
+        : (offsetOf(inView[0].start) - page.oldest) / (page.size - page.oldest);
     if (!this.isSliding) this.slider.value = share * SLIDER_STEPS;
   }
 
@@ -124,7 +176,10 @@ class LogView {
     const { following, mark, top } = this.window;
     const isMarkInView = this.window.inView().some((row) => row.element.classList.contains("marked"));
     clearTimeout(this.pendingAddress);
-    setQuery({ ...NOWHERE, ...(following || !top ? {} : isMarkInView ? { at: mark } : { from: offsetOf(top.start) }) });
+    setQuery({
+      ...NOWHERE,
+      ...(following || !top ? {} : isMarkInView ? { at: mark } : { from: offsetOf(top.start) }),
+    });
   }
 
   filter(changes) {

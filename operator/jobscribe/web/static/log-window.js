@@ -66,7 +66,8 @@ export class LogWindow extends EventTarget {
     change();
     const after = anchor && (anchor.element.isConnected ? anchor : this.rows.at(offsetOf(anchor.start)));
     if (this.following) this.#scrollTo(this.scroller.scrollHeight);
-    else if (after) this.#scrollTo(this.scroller.scrollTop + after.element.getBoundingClientRect().bottom - before);
+    else if (after)
+      this.#scrollTo(this.scroller.scrollTop + after.element.getBoundingClientRect().bottom - before);
     this.#fire("change");
   }
 
@@ -80,7 +81,8 @@ export class LogWindow extends EventTarget {
     this.#replace(earlier, later);
     const row = !isTail && this.rows.at(offsetOf(later.start));
     if (later?.at_start && this.mark === null) this.#scrollTo(0);
-    else if (row) this.#scrollTo(row.element.offsetTop - (this.mark === null ? 0 : this.scroller.clientHeight / 3));
+    else if (row)
+      this.#scrollTo(row.element.offsetTop - (this.mark === null ? 0 : this.scroller.clientHeight / 3));
     else this.#scrollTo(this.scroller.scrollHeight);
     this.#fire("change");
     await Promise.all([this.#keepFilled("earlier", at, signal), this.#keepFilled("later", at, signal)]);
@@ -102,7 +104,9 @@ export class LogWindow extends EventTarget {
       this.steadily(() => {
         // An answer about earlier rows may be older than the last about later ones.
         this.page = backward ? this.page : page;
-        this[side] = backward ? { place: page.start, over: page.at_start } : { place: page.stop, over: page.at_end };
+        this[side] = backward
+          ? { place: page.start, over: page.at_start }
+          : { place: page.stop, over: page.at_end };
         this.rows.add(page.rows, { backward });
         this.#fire("change");
       });

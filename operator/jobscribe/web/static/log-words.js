@@ -14,12 +14,16 @@ export function attemptStarts(attempts, earlier, later) {
 
 export function aboveRows({ earlier, page, rows }, filters) {
   if (!earlier.over) return `Reading earlier lines… ${size(offsetOf(earlier.place))} come before these.`;
-  if (rows.shown.length) return page.oldest ? "" : `Start of ${isFiltered(filters) ? "what passes the filters" : "the log"}`;
-  return page.size ? "No line passes the filters." : `Nothing ${page.live ? "has been printed yet" : "was printed"}.`;
+  if (rows.shown.length)
+    return page.oldest ? "" : `Start of ${isFiltered(filters) ? "what passes the filters" : "the log"}`;
+  return page.size
+    ? "No line passes the filters."
+    : `Nothing ${page.live ? "has been printed yet" : "was printed"}.`;
 }
 
 export function belowRows({ later, page }, filters) {
-  if (!later.over) return `Reading later lines… ${size(Math.max(0, page.size - offsetOf(later.place)))} come after these.`;
+  if (!later.over)
+    return `Reading later lines… ${size(Math.max(0, page.size - offsetOf(later.place)))} come after these.`;
   const note = page.attempts.findLast((each) => !filters.attempt || String(each.attempt) === filters.attempt);
   const unstarted = `${filters.attempt ? `Attempt ${filters.attempt}` : "This worker"} ${page.live ? "has not started" : "never started"}`;
   if (page.orphaned) return "The run is incomplete here, and no more will come";
@@ -32,16 +36,26 @@ function isFiltered({ stream, attempt, level }) {
 }
 
 export function shortfalls({ attempts }) {
-  const all = attempts.flatMap((note) => note.shortfalls.map((words) => `Attempt ${note.attempt}: ${words}.`));
-  return all.length > 0 && h("div.notice", null, h("strong", null, "This log may not be whole. "), all.join(" "));
+  const all = attempts.flatMap((note) =>
+    note.shortfalls.map((words) => `Attempt ${note.attempt}: ${words}.`),
+  );
+  return (
+    all.length > 0 && h("div.notice", null, h("strong", null, "This log may not be whole. "), all.join(" "))
+  );
 }
 
 export function hiddenLines({ rows, page }, level, showAll) {
   const own = Object.entries(page.levels).map(([logger, least]) => `${logger}: ${least}`);
   if (level === "all" || (!level && !own.length)) return null;
-  const why = level ? `below ${level.toUpperCase()}${own.length ? " or the job's levels" : ""}` : "by the job's levels";
+  const why = level
+    ? `below ${level.toUpperCase()}${own.length ? " or the job's levels" : ""}`
+    : "by the job's levels";
   return [
-    h("span.warning", { title: own.join("\n") }, `${counted(rows.hiddenLines, "line")} hidden in this part, ${why}.`),
+    h(
+      "span.warning",
+      { title: own.join("\n") },
+      `${counted(rows.hiddenLines, "line")} hidden in this part, ${why}.`,
+    ),
     h("button.link", { type: "button", onclick: showAll }, "Show all levels"),
   ];
 }
@@ -54,5 +68,9 @@ export function position({ page, following }, top) {
 }
 
 export function nothingSince(time) {
-  return h("div.notice.plain", null, `No line here is from ${time.replace("T", " ").replace("Z", " UTC")} or later. These are the last before it.`);
+  return h(
+    "div.notice.plain",
+    null,
+    `No line here is from ${time.replace("T", " ").replace("Z", " UTC")} or later. These are the last before it.`,
+  );
 }

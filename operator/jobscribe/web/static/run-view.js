@@ -10,10 +10,18 @@ import { verdict } from "./verdict.js";
 import { workersTab } from "./workers-tab.js";
 
 // Each fills an element, and gives a function to call with every newer overview.
-const TABS = { workers: ["Workers", workersTab], journal: ["Journal", journalTab], files: ["Files", filesTab] };
+const TABS = {
+  workers: ["Workers", workersTab],
+  journal: ["Journal", journalTab],
+  files: ["Files", filesTab],
+};
 
 export async function showRun(main, asked, signal) {
-  const [head, why, rest] = [h("div.run-head"), h("section.verdict", { "aria-label": "Verdict" }, "Reading…"), h("div")];
+  const [head, why, rest] = [
+    h("div.run-head"),
+    h("section.verdict", { "aria-label": "Verdict" }, "Reading…"),
+    h("div"),
+  ];
   let run = asked;
   let overview;
   let updateTab;
@@ -38,10 +46,14 @@ export async function showRun(main, asked, signal) {
       const [picture, tabs] = [h("div.picture"), h("section")];
       fill(rest, h("section", { "aria-label": "Timeline" }, h("h2", null, "Timeline"), picture), tabs);
       const onDrawn = () => {
-        if (showTab) tabs.scrollIntoView();
+        if (!showTab) return;
         showTab = false;
+        tabs.scrollIntoView();
+        if (!tabs.contains(document.activeElement)) tabs.querySelector("[aria-current=true]").focus();
       };
-      showTimeline(picture, run, { isSettled: () => overview.settled, onDrawn }, signal).catch(refusals((error) => fill(picture, problem(error))));
+      showTimeline(picture, run, { isSettled: () => overview.settled, onDrawn }, signal).catch(
+        refusals((error) => fill(picture, problem(error))),
+      );
       updateTab = showTabs(tabs, run, overview, signal);
     }
     return !overview.settled;
@@ -52,16 +64,34 @@ function heading(run, { row, info, seconds, explanation }) {
   const workers = Object.values(row.counts).reduce((sum, each) => sum + each, 0);
   const facts = [
     `submitted ${moment(row.submitted)} UTC`,
-    seconds !== null && (row.verdict ? `took ${duration(seconds)}` : `${duration(Math.round(seconds))} ago`.replace(".0s", "s")),
-    counted(workers, "worker") + (info?.plan.master ? " and a master" : ""),
+    seconds !== null &&
+      (row.verdict
+        ? `took ${duration(seconds)}`
+        : `${duration(Math.round(seconds))} ago`.replace(".0s", "s")),
+    counted(workers, "worker") + (info?.plan.mpi ? " and mpirun" : info?.plan.master ? " and a master" : ""),
   ];
   const first = explanation.first_failure?.attempt.worker ?? (info?.plan.master ? MASTER : 0);
   return [
-    h("div", null, h("h1", null, row.job, " ", badge(row.state)), h("p.faint", null, facts.filter(Boolean).join(" · "))),
-    info && h("div.tools", null,
-      h("div.jumps", null, Object.entries(TABS).map(([tab, [title]]) => h("a", { href: withQuery(runPath(run), { tab }) }, title))),
-      h("a.button.primary", { href: logPath(run, first) }, "Logs"),
-      h("a.button", { href: apiPath(run, "zip"), download: true }, "Download run")),
+    h(
+      "div",
+      null,
+      h("h1", null, row.job, " ", badge(row.state)),
+      h("p.faint", null, facts.filter(Boolean).join(" · ")),
+    ),
+    info &&
+      h(
+        "div.tools",
+        null,
+        h(
+          "div.jumps",
+          null,
+          Object.entries(TABS).map(([tab, [title]]) =>
+            h("a", { href: withQuery(runPath(run), { tab }) }, title),
+          ),
+        ),
+        h("a.button.primary", { href: logPath(run, first) }, "Logs"),
+        h("a.button", { href: apiPath(run, "zip"), download: true }, "Download run"),
+      ),
   ];
 }
 
@@ -87,7 +117,11 @@ function showTabs(element, run, first, signal) {
   function open() {
     const current = Object.hasOwn(TABS, query().tab) ? query().tab : "workers";
     const link = ([tab, [title]]) =>
-      h("a", { href: withQuery(runPath(run), { tab }), "aria-current": String(tab === current), onclick: choose }, title);
+      h(
+        "a",
+        { href: withQuery(runPath(run), { tab }), "aria-current": String(tab === current), onclick: choose },
+        title,
+      );
     refill(bar, Object.entries(TABS).map(link));
     update = TABS[current][1](panel, run, nextTab());
     update(overview);

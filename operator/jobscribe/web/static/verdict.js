@@ -16,14 +16,26 @@ export function verdict(run, why) {
     why.other_failures.length > 0 && otherFailures(run, why.other_failures),
     why.also.length > 0 && [
       h("h3", null, "Also"),
-      list(why.also.map((remark) => [`${remark.message} ${remark.next}`, remark.evidence.map((text) => h("div.faint", null, text))])),
+      list(
+        why.also.map((remark) => [
+          `${remark.message} ${remark.next}`,
+          remark.evidence.map((text) => h("div.faint", null, text)),
+        ]),
+      ),
     ],
     why.next && h("p.next", null, h("strong", null, "Next: "), why.next),
   ];
 }
 
 function list(items) {
-  return items.length > 0 && h("ul", null, items.map((item) => h("li", null, item)));
+  return (
+    items.length > 0 &&
+    h(
+      "ul",
+      null,
+      items.map((item) => h("li", null, item)),
+    )
+  );
 }
 
 function firstFailure(run, failure) {
@@ -39,11 +51,21 @@ function firstFailure(run, failure) {
     const lack = attempt[`${stream}_bytes`] ? "no longer on the volume" : "empty";
     const lines = failure[stream].map((line) => [coloured(line).nodes, "\n"]);
     const href = logPath(run, attempt.worker, { attempt: attempt.attempt, stream });
-    return h("div.quote", null, h("a", { href }, stream), lines.length ? h("pre", null, lines) : h("pre.faint", null, `(${lack})`));
+    return h(
+      "div.quote",
+      null,
+      h("a", { href }, stream),
+      lines.length ? h("pre", null, lines) : h("pre.faint", null, `(${lack})`),
+    );
   };
   const href = logPath(run, attempt.worker, { attempt: attempt.attempt });
   return [
-    h("h3", null, "First to fail: ", h("a", { href }, `${workerTitle(attempt.worker)}, attempt ${attempt.attempt}`)),
+    h(
+      "h3",
+      null,
+      "First to fail: ",
+      h("a", { href }, `${workerTitle(attempt.worker)}, attempt ${attempt.attempt}`),
+    ),
     h("p.faint", null, facts.filter(Boolean).join(" · ")),
     h("div.quotes", null, quote("stdout"), quote("stderr")),
   ];
@@ -53,10 +75,16 @@ function otherFailures(run, groups) {
   const total = (some) => some.reduce((sum, group) => sum + group.workers.length, 0);
   const item = ({ workers, ending, last_line: line }) => [
     workers.length > 1 ? "Workers " : "",
-    workers.slice(0, MOST_LINKS).map((worker, place) => [
-      place ? ", " : "",
-      h("a", { href: logPath(run, worker) }, workers.length > 1 && worker >= 0 ? String(worker) : capital(workerTitle(worker))),
-    ]),
+    workers
+      .slice(0, MOST_LINKS)
+      .map((worker, place) => [
+        place ? ", " : "",
+        h(
+          "a",
+          { href: logPath(run, worker) },
+          workers.length > 1 && worker >= 0 ? String(worker) : capital(workerTitle(worker)),
+        ),
+      ]),
     workers.length > MOST_LINKS && ` and ${count(workers.length - MOST_LINKS)} more`,
     `: ${ending}`,
     line && h("pre", null, coloured(line).nodes),
@@ -64,6 +92,9 @@ function otherFailures(run, groups) {
   const rest = total(groups.slice(MOST_GROUPS));
   return [
     h("h3", null, `After it: ${counted(total(groups), "other")}`),
-    list([...groups.slice(0, MOST_GROUPS).map(item), ...(rest ? [`and ${count(rest)} more, with other errors`] : [])]),
+    list([
+      ...groups.slice(0, MOST_GROUPS).map(item),
+      ...(rest ? [`and ${count(rest)} more, with other errors`] : []),
+    ]),
   ];
 }

@@ -22,15 +22,31 @@ export function workersTab(panel, run) {
   const [pages, body] = [h("div.push"), h("div")];
   const change = (changes) => (setQuery({ tab: "workers", page: null, ...changes }), draw());
   const states = select("State", [], query().state, (state) => change({ state }));
-  fill(panel, h("div.tools", null, filterField("Worker, group or node", query().text, (text) => change({ text })), states, pages), body);
+  fill(
+    panel,
+    h(
+      "div.tools",
+      null,
+      filterField("Worker, group or node", query().text, (text) => change({ text })),
+      states,
+      pages,
+    ),
+    body,
+  );
 
   function draw() {
     const { text = "", state, page, sort } = query();
     const order = Object.hasOwn(ORDERS, sort) ? sort : "state";
     const worker = parseWorker(text);
-    const holdsText = (row) => [row.group, row.pod, row.node, row.ending].join("\n").toLowerCase().includes(text.trim().toLowerCase());
-    const chosen = rows.filter((row) => (!state || row.state === state) && (worker === null ? holdsText(row) : row.worker === worker));
-    const shown = pageOf(chosen.sort((one, other) => ORDERS[order](other) - ORDERS[order](one)), page);
+    const holdsText = (row) =>
+      [row.group, row.pod, row.node, row.ending].join("\n").toLowerCase().includes(text.trim().toLowerCase());
+    const chosen = rows.filter(
+      (row) => (!state || row.state === state) && (worker === null ? holdsText(row) : row.worker === worker),
+    );
+    const shown = pageOf(
+      chosen.sort((one, other) => ORDERS[order](other) - ORDERS[order](one)),
+      page,
+    );
     const sortable = (key, title, kind, cell) => ({
       title: h("button", { type: "button", onclick: () => change({ sort: key }) }, title),
       sorted: key === order && (kind === "number" ? "descending" : "ascending"),
@@ -38,11 +54,17 @@ export function workersTab(panel, run) {
       cell,
     });
     const measure = (key, title, field, format) =>
-      rows.some((row) => row[field] != null) && sortable(key, title, "number", (row) => orBlank(row[field], format));
+      rows.some((row) => row[field] != null) &&
+      sortable(key, title, "number", (row) => orBlank(row[field], format));
     const columns = [
-      sortable("worker", "Worker", "name", (row) => h("a", { href: logPath(run, row.worker) }, workerTitle(row.worker))),
+      sortable("worker", "Worker", "name", (row) =>
+        h("a", { href: logPath(run, row.worker) }, workerTitle(row.worker)),
+      ),
       rows.some((row) => row.group !== rows[0].group) && { title: "Group", cell: (row) => row.group },
-      sortable("state", "State", null, (row) => badge(capital(row.state))),
+      sortable("state", "State", null, (row) => [
+        badge(capital(row.state)),
+        row.waits_for_debugger && " waits for a debugger",
+      ]),
       measure("attempts", "Attempts", "attempts", count),
       measure("time", "Last attempt", "run_seconds", duration),
       measure("quiet", "Quiet for", "quiet_seconds", duration),
@@ -50,19 +72,32 @@ export function workersTab(panel, run) {
       measure("memory", "Peak memory", "peak_memory_bytes", size),
       measure("printed", "Printed", "printed_bytes", size),
       { title: "Node", cell: (row) => h("span", { title: `pod ${row.pod}` }, row.node) },
-      { title: "Last ending", kind: "words", cell: (row) => [row.ending, row.shortfalls?.map((words) => h("div.warning", null, words))] },
+      {
+        title: "Last ending",
+        kind: "words",
+        cell: (row) => [row.ending, row.shortfalls?.map((words) => h("div.warning", null, words))],
+      },
     ].filter(Boolean);
     const tally = Map.groupBy(rows, (row) => row.state);
-    const choices = TROUBLE_FIRST.filter((each) => tally.has(each)).map((each) => [each, `${capital(each)} (${count(tally.get(each).length)})`]);
+    const choices = TROUBLE_FIRST.filter((each) => tally.has(each)).map((each) => [
+      each,
+      `${capital(each)} (${count(tally.get(each).length)})`,
+    ]);
     setChoices(states, [["", `Any state (${count(rows.length)})`], ...choices], state);
-    refill(pages, pager(shown, (to) => change({ page: to || null })));
+    refill(
+      pages,
+      pager(shown, (to) => change({ page: to || null })),
+    );
     refill(body, table("Workers", columns, shown.items, "No worker matches."));
   }
 
   return ({ row, usage }) => {
     // Figures of earlier attempts would pass for those of the one that runs.
-    const used = ({ worker, state }) => (state === "running" ? { shortfalls: usage[worker]?.shortfalls } : usage[worker]);
-    rows = row.groups.flatMap((group) => group.workers.map((each) => ({ ...each, ...used(each), group: group.name })));
+    const used = ({ worker, state }) =>
+      state === "running" ? { shortfalls: usage[worker]?.shortfalls } : usage[worker];
+    rows = row.groups.flatMap((group) =>
+      group.workers.map((each) => ({ ...each, ...used(each), group: group.name })),
+    );
     draw();
   };
 }
