@@ -7,19 +7,20 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-
 # Returns what is wrong, or "" if nothing is.
 Check = Callable[[], str]
 
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _REQUEST_SECONDS = 10
 _MAX_REQUEST_BYTES = 8192
 
 
-async def serve_probes(port: int, *, host: str = "", ready: Check = str) -> asyncio.Server:
+async def serve_probes(
+    port: int, metrics: Callable[[], bytes], *, host: str = "", ready: Check = str
+) -> asyncio.Server:
     def respond(path: bytes) -> tuple[str, bytes]:
         if path == b"/metrics":
-            return "200 OK", generate_latest()
+            return "200 OK", metrics()
         if path in (b"/healthz", b"/readyz"):
             fault = ready() if path == b"/readyz" else ""
             return "503 Service Unavailable" if fault else "200 OK", f"{fault or 'ok'}\n".encode()
@@ -32,7 +33,7 @@ async def serve_probes(port: int, *, host: str = "", ready: Check = str) -> asyn
                 _method, target, _rest = (await reader.readuntil(b"\r\n\r\n")).split(b" ", 2)
                 status, body = respond(target.partition(b"?")[0])
                 head = (
-                    f"HTTP/1.1 {status}\r\nContent-Type: {CONTENT_TYPE_PLAIN_0_0_4}\r\n"
+                    f"HTTP/1.1 {status}\r\nContent-Type: {_CONTENT_TYPE}\r\n"
                     f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
                 )
                 writer.write(head.encode() + body)

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import yaml
 from prometheus_client import REGISTRY
+from prometheus_client.parser import text_string_to_metric_families
 
 import jobscribe.archive.metrics
-import jobscribe.controller.metrics
-import jobscribe.sidecar.metrics  # noqa: F401
+import jobscribe.controller.metrics  # noqa: F401
 from jobscribe.controller.job_metrics import JobMetrics
+from jobscribe.sidecar.metrics import exposition
 from tests.machine import program
 from tests.packaging.rendering import CHART, render
 
@@ -49,7 +50,11 @@ def test_labels_limits_and_interval_reach_the_objects():
 
 
 def test_the_manual_lists_every_metric_and_the_rules_use_no_other():
-    families = [*REGISTRY.collect(), *JobMetrics().collect()]
+    families = [
+        *REGISTRY.collect(),
+        *JobMetrics().collect(),
+        *text_string_to_metric_families(exposition().decode()),
+    ]
     served = {each.name + "_total" * (each.type == "counter") for each in families}
     served = {name for name in served if name.startswith("jobscribe_")}
 

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 
 import pytest
+from prometheus_client import generate_latest
 
 from jobscribe.probes import serve_probes
 from tests.stack import LOOPBACK
@@ -20,7 +21,7 @@ from tests.stack import LOOPBACK
     ids=lambda value: value[:12].decode(),
 )
 async def test_routes(request_line: bytes, status: bytes, body: bytes) -> None:
-    async with await serve_probes(0, host=LOOPBACK, ready=lambda: "starting") as server:
+    async with await serve_probes(0, generate_latest, host=LOOPBACK, ready=lambda: "starting") as server:
         reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
         with contextlib.closing(writer):
             writer.write(request_line + b"\r\n\r\n")

@@ -12,6 +12,8 @@ import socket
 from functools import partial
 from pathlib import Path
 
+from prometheus_client import generate_latest
+
 from jobscribe import logsetup
 from jobscribe.api import names
 from jobscribe.archive.mount import MountFault, take_volume
@@ -91,7 +93,10 @@ async def main(arguments: argparse.Namespace) -> None:
     ):
         keeping = tasks.create_task(_keep_volume(volume, server, retention))
         probes = await serve_probes(
-            arguments.metrics_port, host=arguments.host, ready=lambda: server.fault[1] if server.fault else ""
+            arguments.metrics_port,
+            generate_latest,
+            host=arguments.host,
+            ready=lambda: server.fault[1] if server.fault else "",
         )
         with contextlib.closing(probes):
             await stopped.wait()

@@ -6,7 +6,7 @@ import logging
 import os
 
 import kopf
-from prometheus_client import REGISTRY
+from prometheus_client import REGISTRY, generate_latest
 
 from jobscribe import __version__, logsetup
 from jobscribe.api import names
@@ -49,7 +49,7 @@ async def main(settings: Settings) -> None:
     resync = Resync(jobs)
     resyncing = asyncio.create_task(resync.run())
     looking = asyncio.create_task(jobs.lookout.run(after=resync.done_once))
-    probes = await serve_probes(names.METRICS_PORT, ready=lambda: resync.trouble)
+    probes = await serve_probes(names.METRICS_PORT, generate_latest, ready=lambda: resync.trouble)
     with contextlib.closing(probes):
         await kopf.operator(
             registry=kopf_registry(jobs, cluster.address),

@@ -64,12 +64,12 @@ async def main() -> int:
     metrics.SPOOL.set_function(shipper.spool_size)
     metrics.LAG_BYTES.set_function(lambda: sum(backlog.size for backlog in shipper.backlogs()))
     metrics.LAG_SECONDS.set_function(lambda: max((each.seconds for each in shipper.backlogs()), default=0))
-    metrics.SPOOL_LIMIT.set(config.spool_size * config.workers_per_pod)
+    metrics.SPOOL_LIMIT.set_function(lambda: config.spool_size * config.workers_per_pod)
     async with asyncio.TaskGroup() as tasks:
         shipping = tasks.create_task(shipper.run())
         if config.metrics_port:
             try:
-                await serve_probes(config.metrics_port)
+                await serve_probes(config.metrics_port, metrics.exposition)
             except OSError as error:
                 log.error("No metrics or probes: %s", error)
         await stopped.wait()

@@ -1,10 +1,71 @@
-from prometheus_client import Counter, Gauge
+"""The sidecar's metrics, in Prometheus' text format. prometheus_client would cost every pod 4 MiB."""
 
-SHIPPED = Counter("jobscribe_sidecar_shipped_bytes", "Bytes sent to the archive, counting those sent again.")
-DROPPED = Counter("jobscribe_sidecar_dropped_bytes", "Bytes that left the spool before they were shipped.")
-FAILURES = Counter("jobscribe_sidecar_connection_failures", "Connections to the archive that failed.")
-CONNECTED = Gauge("jobscribe_sidecar_connections", "Attempts that are connected to the archive.")
-SPOOL = Gauge("jobscribe_sidecar_spool_bytes", "Bytes in the spool.")
-SPOOL_LIMIT = Gauge("jobscribe_sidecar_spool_limit_bytes", "Bytes that the spool may hold.")
-LAG_BYTES = Gauge("jobscribe_sidecar_lag_bytes", "Bytes printed that are not yet synced on the volume.")
-LAG_SECONDS = Gauge("jobscribe_sidecar_lag_seconds", "Age of the oldest byte not yet synced on the volume.")
+import contextlib
+import os
+import resource
+import time
+from collections.abc import Callable, Iterator
+
+_STARTED = time.time()
+_ALL: list["Metric"] = []
+
+
+class Metric:
+    """A counter if its name ends in _total, and otherwise a gauge."""
+
+    def __init__(self, name: str, meaning: str, measure: Callable[[], float] | None = None) -> None:
+        self._name, self._meaning, self._measure = name, meaning, measure
+        self._value = 0.0
+        _ALL.append(self)
+
+    def inc(self, amount: float = 1) -> None:
+        self._value += amount
+
+    def set_function(self, measure: Callable[[], float]) -> None:
+        self._measure = measure
+
+    @contextlib.contextmanager
+    def track_inprogress(self) -> Iterator[None]:
+        self.inc()
+        try:
+            yield
+        finally:
+            self.inc(-1)
+
+    def text(self) -> str:
+        name, kind = self._name, "counter" if self._name.endswith("_total") else "gauge"
+        try:
+            value = float(self._measure() if self._measure else self._value)
+        except OSError:
+            return ""
+        return f"# HELP {name} {self._meaning}\n# TYPE {name} {kind}\n{name} {value}\n"
+
+
+def exposition() -> bytes:
+    return "".join(metric.text() for metric in _ALL).encode()
+
+
+def _memory(column: int) -> int:
+    with open("/proc/self/statm", "rb") as file:
+        return int(file.read().split()[column]) * resource.getpagesize()
+
+
+SHIPPED = Metric(
+    "jobscribe_sidecar_shipped_bytes_total", "Bytes sent to the archive, counting those sent again."
+)
+DROPPED = Metric(
+    "jobscribe_sidecar_dropped_bytes_total", "Bytes that left the spool before they were shipped."
+)
+FAILURES = Metric("jobscribe_sidecar_connection_failures_total", "Connections to the archive that failed.")
+CONNECTED = Metric("jobscribe_sidecar_connections", "Attempts that are connected to the archive.")
+SPOOL = Metric("jobscribe_sidecar_spool_bytes", "Bytes in the spool.")
+SPOOL_LIMIT = Metric("jobscribe_sidecar_spool_limit_bytes", "Bytes that the spool may hold.")
+LAG_BYTES = Metric("jobscribe_sidecar_lag_bytes", "Bytes printed that are not yet synced on the volume.")
+LAG_SECONDS = Metric("jobscribe_sidecar_lag_seconds", "Age of the oldest byte not yet synced on the volume.")
+
+Metric("process_cpu_seconds_total", "User and system CPU time.", time.process_time)
+Metric("process_virtual_memory_bytes", "Virtual memory.", lambda: _memory(0))
+Metric("process_resident_memory_bytes", "Resident memory.", lambda: _memory(1))
+Metric("process_start_time_seconds", "When it started, since the epoch.", lambda: _STARTED)
+Metric("process_open_fds", "Open file descriptors.", lambda: len(os.listdir("/proc/self/fd")))
+Metric("process_max_fds", "The limit on them.", lambda: resource.getrlimit(resource.RLIMIT_NOFILE)[0])
