@@ -35,6 +35,8 @@ class Ending:
     working_dir: str = ""
     # With mpi, what only the tap knew: that mpirun stopped this rank, or that the pod cannot host ranks.
     mpi_reason: str = ""
+    # Part of the program's own log files could not be sent.
+    files_incomplete: bool = False
 
     @property
     def is_plausible(self) -> bool:

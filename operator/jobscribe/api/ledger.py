@@ -147,6 +147,7 @@ class Ledger:
             working_dir=ending.working_dir or attempt.working_dir,
             stalled_seconds=ending.stalled_ns / 1e9,
             tail_uncertain=ending.how is How.UNWITNESSED,
+            files_incomplete=ending.files_incomplete,
         )
         self.measure(worker, number, position)
         self._explain_disruption(self.attempt(worker, number))

@@ -12,7 +12,15 @@ from jobscribe.record.layout import MASTER, worker_title
 from jobscribe.record.model import Attempt, Hold, Outcome, Record, Result, Verdict
 from jobscribe.record.reading.dossier import Dossier, LastLines, outlived_failures
 from jobscribe.record.units import duration_text
-from jobscribe.record.wording import clock, first_few, name_workers, plural, sentence, shortfall_sentences
+from jobscribe.record.wording import (
+    clock,
+    files_shortfall,
+    first_few,
+    name_workers,
+    plural,
+    sentence,
+    shortfall_sentences,
+)
 
 # The operator sees a job within a second or so.
 OPERATOR_PATIENCE = timedelta(seconds=10)
@@ -320,6 +328,8 @@ def _notes(facts: Facts, standing: list[Attempt]) -> Iterator[str]:
             yield f"Event on pod {entry.pod}: {entry.message}"
     if missing := shortfall_sentences(dossier.attempts):
         yield f"The logs are incomplete. {first_few(missing)}"
+    if cut := files_shortfall(dossier.info.job, dossier.attempts):
+        yield cut
     if error := dossier.info.journal_error or dossier.journal_error:
         yield f"The journal is incomplete: {error}."
 

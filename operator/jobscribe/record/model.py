@@ -86,6 +86,8 @@ class Attempt(Record):
     abandoned: bool = False
     # Tap and sidecar died together, so the last writes may have died in the pipe or the node's cache.
     tail_uncertain: bool = False
+    # Part of the program's own log files was not kept. That is no shortfall: those are the output's.
+    files_incomplete: bool = False
     # Under debug.wait, a Debugger once the JVM listens.
     debugger: str = ""
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jobscribe.record.layout import log_name
 from jobscribe.record.model import Attempt, RunInfo
-from jobscribe.record.wording import clock, shortfall_sentences
+from jobscribe.record.wording import clock, files_shortfall, shortfall_sentences
 
 _HEADINGS = ("LOG", "ATTEMPT", "STARTED", "SECONDS", "BYTES", "POD", "NODE", "OUTCOME", "HOW")
 
@@ -31,6 +31,8 @@ def summarize(info: RunInfo, attempts: Sequence[Attempt]) -> str:
         lines.append("Logs:     still arriving")
     if info.plan.max_files:
         lines.append(f"          Only each worker's newest {info.plan.max_files} files are kept (maxFiles).")
+    if cut := files_shortfall(info.job, attempts):
+        lines += ["Files:    incomplete", f"          {cut}"]
     if info.journal_error:
         lines.append(f"Journal:  incomplete: {info.journal_error}")
     if attempts:

@@ -55,6 +55,15 @@ def shortfall_sentences(attempts: Iterable[Attempt]) -> list[str]:
     ]
 
 
+def files_shortfall(job: str, attempts: Iterable[Attempt]) -> str:
+    if workers := sorted({attempt.worker for attempt in attempts if attempt.files_incomplete}):
+        return (
+            f"Part of the program's own log files was not kept, for {name_workers(workers)}. "
+            f"`jobscribe logs {job} --file @notes.log` says what."
+        )
+    return ""
+
+
 def first_few(sentences: Sequence[str]) -> str:
     rest = len(sentences) - _MOST_NAMED
     return " ".join(
