@@ -328,8 +328,8 @@ def _notes(facts: Facts, standing: list[Attempt]) -> Iterator[str]:
             yield f"Event on pod {entry.pod}: {entry.message}"
     if missing := shortfall_sentences(dossier.attempts):
         yield f"The logs are incomplete. {first_few(missing)}"
-    if cut := files_shortfall(dossier.info.job, dossier.attempts):
-        yield cut
+    if files_cut := files_shortfall(dossier.info.job, dossier.attempts):
+        yield files_cut
     if error := dossier.info.journal_error or dossier.journal_error:
         yield f"The journal is incomplete: {error}."
 

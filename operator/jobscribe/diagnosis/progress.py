@@ -168,6 +168,7 @@ def interruptions(dossier: Dossier) -> list[Finding]:
             f"Kubernetes says {entry.reason}: {quote(entry.message)}"
             for entry in dossier.journal
             if (entry.kind, entry.pod_uid) == (Kind.DISRUPTED, attempt.pod_uid)
+            and entry.worker in (attempt.worker, None)
         ]
         if earlier:
             evidence.append(f"The same befell {name_workers(sorted({each.worker for each, _ in earlier}))}.")
