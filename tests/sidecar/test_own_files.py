@@ -8,6 +8,8 @@ import pytest
 
 from jobscribe.record.keeper import OWN, read_book
 from jobscribe.record.layout import RunPaths
+from jobscribe.record.model import now
+from jobscribe.record.summary import summarize
 from jobscribe.spool.places import PLACES_VARIABLE, Place, places_to_json
 from jobscribe.wire import files
 from jobscribe.wire.channel import Kind
@@ -108,7 +110,7 @@ def test_a_later_pod_adds_to_the_files_of_a_killed_program(stack: Stack) -> None
     run = stack.open_run()
     for attempt in (0, 1):
         new_pod(run).tap("sh", "-c", f"echo last {attempt} > logs/app.log; kill -9 $$")
-        run.sealed(attempt)
+        assert not run.sealed(attempt).files_incomplete
     assert kept(run.paths, "app.log") == b"last 0\nlast 1\n"
 
 
@@ -129,13 +131,18 @@ def test_files_leave_the_last_of_the_volume_to_the_output(tmp_path: Path) -> Non
     with small_disk(tmp_path / "disk", "20m") as disk, Stack(tmp_path, disk.path) as stack:
         stack.archive.start()
         run = stack.open_run()
-        tap = new_pod(run).tap("sh", "-c", "head -c 30000000 /dev/zero > logs/dump; cat; seq 100000")
+        # The pipes use up the attempt's notes.
+        script = "cd logs; head -c 30000000 /dev/zero > dump; cat; mkfifo $(seq 200); seq 100000"
+        tap = new_pod(run).tap("sh", "-c", script)
         wait_for(lambda: b"nearly full" in kept(run.paths, files.NOTES), "the note", timeout=PATIENCE)
         tap.stdin.close()
-        run.sealed()
+        attempt = run.sealed()
 
         assert run.stored() == numbers(100_000)
         assert b"dump still had" in kept(run.paths, files.NOTES)
+        summary = summarize(run.info.model_copy(update={"closed": now()}), [attempt])
+        assert "Logs:     complete\nFiles:    incomplete\n" in summary
+        assert "not kept, for worker 0. `jobscribe logs job --file @notes.log`" in summary
 
 
 @pytest.mark.parametrize(

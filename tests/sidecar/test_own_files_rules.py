@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import socket
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -89,6 +90,7 @@ def test_files_appear_late_in_subfolders_and_empty(pod: Copier) -> None:
     [
         ("app.log", ["app.log.3", "app.log.2", "app.log.1"]),
         ("app.log.0", ["app.log.3", "app.log.2", "app.log.1"]),
+        ("java0.log", ["java3.log", "java2.log", "java1.log"]),
         ("app.log", ["app-2026-03-01.log", "app-2026-03-02.log", "app-2026-03-03.log"]),
     ],
 )
@@ -149,6 +151,29 @@ def test_a_truncated_file_is_added_to(pod: Copier, second: bytes) -> None:
     pod.write("app.log", second, "wb")
     assert pod.copy() == {"app.log": b"first" + second}
     assert "app.log was truncated" in pod.notes()
+
+
+def test_a_database_is_not_copied_again_at_every_look(pod: Copier) -> None:
+    path = pod.folder / "metrics.db"
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute("pragma synchronous = off")
+        database.execute("create table steps as select randomblob(100000)")
+        first = path.read_bytes()
+        for step in range(5):
+            assert pod.copy() == {"metrics.db": first}
+            database.execute("insert into steps values (randomblob(5000))")
+            os.utime(path, (step, step))
+    assert pod.copy(last=True) == {"metrics.db": first + path.read_bytes()}
+    (note,) = pod.notes().splitlines()
+    assert "metrics.db is changed in place" in note
+
+
+def test_a_long_file_that_is_truncated_and_outgrows_itself_is_followed(pod: Copier) -> None:
+    first, second = os.urandom(9000), os.urandom(10000)
+    pod.write("app.log", first)
+    pod.copy()
+    pod.write("app.log", second, "wb")
+    assert pod.copy() == {"app.log": first + second}
 
 
 def test_copytruncate_loses_and_repeats_nothing(pod: Copier) -> None:

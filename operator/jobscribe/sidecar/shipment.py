@@ -7,8 +7,9 @@ import logging
 import random
 import socket
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
+from jobscribe.ending import Ending
 from jobscribe.sidecar import metrics
 from jobscribe.sidecar.debugger import DebuggerWatch, java_additions
 from jobscribe.sidecar.files.connection import Connection
@@ -188,6 +189,12 @@ class Shipment:
         await self._watch.leaving.event.wait()
         await channel.send(Kind.LEAVING)
 
+    def _seconds_left(self, ending: Ending) -> float:
+        """In a pod that is going away, the output or an absent archive may have used most of flushTimeout."""
+        leaving = self._watch.leaving
+        used = time.time_ns() - max(ending.time_ns, leaving.since_ns) if leaving.event.is_set() else 0
+        return self._config.flush_seconds - max(0, used) / 1e9
+
     async def _send(
         self, channel: Channel, cutter: Cutter, samples: SampleSender | None, own_files: Connection | None
     ) -> None:
@@ -213,7 +220,8 @@ class Shipment:
                 await samples.send(linger=watch.linger, last=ending is not None)
             if ending:
                 if own_files:
-                    await own_files.finish()
+                    await own_files.finish(self._seconds_left(ending))
+                    ending = replace(ending, files_incomplete=not own_files.whole)
                 await channel.send(Kind.END, **asdict(ending))
                 return
             if cutter.holding:

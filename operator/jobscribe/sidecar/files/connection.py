@@ -4,18 +4,23 @@ import asyncio
 import contextlib
 import json
 import logging
+import time
 
 from jobscribe.wire.channel import Channel, Kind, Message
+
+_LEAST_PATIENCE = 2
 
 log = logging.getLogger(__name__)
 
 
 class Connection:
-    def __init__(self, channel: Channel, patience: float) -> None:
-        self._channel, self._patience = channel, patience
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self._answers: asyncio.Queue[Message] = asyncio.Queue()
         self._over = False
         self.ended, self.done = asyncio.Event(), asyncio.Event()
+        # Once it has ended: when copying must stop. Once it is done: whether all was kept.
+        self.deadline, self.whole = 0.0, False
         # The last round held something.
         self.moved = False
         # From the archive's last answer: the least time between rounds, and whether its error is brief.
@@ -26,11 +31,14 @@ class Connection:
         self.least_pause, self.may_pass = answer["pause"], bool(answer.get("busy"))
         self._answers.put_nowait(answer)
 
-    async def finish(self) -> None:
+    async def finish(self, seconds_left: float) -> None:
         """For when the program has ended. It returns once the files' last bytes are safe, or cannot be."""
+        # The rest is for the seal.
+        patience = max(_LEAST_PATIENCE, seconds_left / 2)
+        self.deadline = time.monotonic() + patience
         self.ended.set()
         try:
-            async with asyncio.timeout(self._patience * 1.5):
+            async with asyncio.timeout(patience * 1.5):
                 await self.done.wait()
         except TimeoutError:
             log.error("The program's own files do not answer; sealing the attempt without their end.")

@@ -27,7 +27,6 @@ _BUSY_SECONDS, _IDLE_SECONDS, _LONGEST_SECONDS = 0.1, 1.0, 30.0
 # What looking at files that do not change may take, for the whole pod.
 _IDLE_SHARE_OF_A_CORE = 0.0005
 _REFUSED_SECONDS = 5
-_LEAST_PATIENCE = 2
 # One, so that a cancelled step has ended before the next begins. A user's volume may hang it, and no more.
 _THREAD = ThreadPoolExecutor(1, "files")
 
@@ -45,8 +44,6 @@ class Courier:
     def __init__(self, places: list[Place], config: SidecarConfig, worker: int, turn: asyncio.Lock) -> None:
         """`turn` is the pod's: it keeps all but one chunk out of memory."""
         self._worker, self._turn, self._neighbours = worker, turn, config.workers_per_pod
-        # The rest of flushTimeout is for the seal.
-        self._patience = max(_LEAST_PATIENCE, config.flush_seconds / 2)
         limits = Limits(
             files=max(LEAST_FILES_FOR_A_WORKER, FILES_FOR_A_POD // config.workers_per_pod),
             backlog=max(_LEAST_BACKLOG, config.spool_size),
@@ -63,7 +60,7 @@ class Courier:
 
     def attach(self, channel: Channel, attempt: int) -> Connection:
         self._notes.begin(attempt)
-        return Connection(channel, self._patience)
+        return Connection(channel)
 
     async def watch(self) -> None:
         """While the archive is away, files must still be opened before a rotation deletes them."""
@@ -93,36 +90,37 @@ class Courier:
         return min(max(_IDLE_SECONDS, thrifty), _LONGEST_SECONDS)
 
     async def _while_running(self, connection: Connection) -> None:
-        pause = _BUSY_SECONDS
+        """A busy archive slows the rounds but not the looks, which catch files before they are deleted."""
+        pause, next_round, seen = _BUSY_SECONDS, 0.0, 0
         while not connection.ended.is_set():
             await _in_thread(self._look)
-            if self._rounds.owing or self._notes.unsent:
-                kept = await self._deliver(connection)
-                pause = _BUSY_SECONDS if kept else _REFUSED_SECONDS
-                if kept and self._rounds.owing and connection.moved:
+            before, seen = seen, sum(source.size + 1 for source in self._tracker.sources)
+            busy = seen != before or any(source.waits for source in self._tracker.sources)
+            if (self._rounds.owing or self._notes.unsent) and time.monotonic() >= next_round:
+                busy = await self._deliver(connection)
+                if busy and self._rounds.owing and connection.moved:
                     continue
-            elif any(source.waits for source in self._tracker.sources):
-                pause = _BUSY_SECONDS
-            else:
-                pause = min(pause * 1.2, self._idle_pause)
+                next_round = time.monotonic() + max(connection.least_pause, 0 if busy else _REFUSED_SECONDS)
+            pause = _BUSY_SECONDS if busy else min(pause * 1.2, self._idle_pause)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(max(pause, connection.least_pause)):
+                async with asyncio.timeout(pause):
                     await connection.ended.wait()
 
     async def _after_exit(self, connection: Connection) -> None:
-        deadline = time.monotonic() + self._patience
         await _in_thread(partial(self._tracker.look, last=True))
-        while (self._rounds.owing or self._notes.unsent) and time.monotonic() < deadline:
+        while (self._rounds.owing or self._notes.unsent) and time.monotonic() < connection.deadline:
             if not await self._deliver(connection):
                 if not connection.may_pass:
                     break
                 await asyncio.sleep(_BUSY_SECONDS)
             elif not connection.moved:
                 break
+        self._notes.make_room()
         for source in self._rounds.owing:
             self._notes.add(
                 f"{source.path} still had {source.owed} bytes to copy when the attempt was sealed."
             )
+        connection.whole = not self._notes.loss
         if self._notes.unsent:
             await self._round(connection, only_notes=True)
 
@@ -130,7 +128,7 @@ class Courier:
         if not (error := await self._round(connection, only_notes=False)):
             return True
         if not connection.may_pass:
-            self._notes.add(f"Files have to wait in the pod: {error}.")
+            self._notes.add(f"Files have to wait in the pod: {error}.", loss=False)
             if self._notes.unsent:
                 await self._round(connection, only_notes=True)
         return False

@@ -5,11 +5,12 @@ import errno
 import os
 import resource
 import stat
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from jobscribe.sidecar.files import names
+from jobscribe.sidecar.files.notes import Notes
 from jobscribe.spool.places import ANY_DEPTH, Place
 from jobscribe.wire.files import MAX_DEPTH
 
@@ -32,8 +33,8 @@ class Found(NamedTuple):
 
 
 class Finder:
-    def __init__(self, places: list[Place], limit: int, note: Callable[[str], None]) -> None:
-        self._places, self._limit, self._note = places, limit, note
+    def __init__(self, places: list[Place], limit: int, notes: Notes) -> None:
+        self._places, self._limit, self._notes = places, limit, notes
         self._entries_left = 0
 
     def find(self, known: Container[Identity]) -> Iterator[tuple[Identity, Found]]:
@@ -59,7 +60,7 @@ class Finder:
                 status = os.fstat(descriptor)
                 # The lowest free number is given out, so this leaves a quarter of them for the output.
                 if descriptor > resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4:
-                    self._note("Some files are not kept: the limit on open files is too low.")
+                    self._notes.add("Some files are not kept: the limit on open files is too low.")
                 elif stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) == identity:
                     return os.dup(descriptor)
         except OSError as error:
@@ -87,7 +88,7 @@ class Finder:
                         if stat.S_ISREG((status := entry.stat(follow_symlinks=False)).st_mode):
                             yield path, status
                         else:
-                            self._skip(place, path, "it is not a regular file")
+                            self._skip(place, path, "it is not a regular file", loss=False)
                 except OSError as error:
                     self._complain(place, path, error)
 
@@ -108,8 +109,9 @@ class Finder:
         if error.errno != errno.ENOENT:
             self._skip(place, path, _DENIED if error.errno == errno.EACCES else str(error.strerror).lower())
 
-    def _skip(self, place: Place, path: str, why: str) -> None:
-        self._note(f"{names.kept_name(path) or place.origin or '$JOBSCRIBE_LOG_DIR'} is not kept: {why}.")
+    def _skip(self, place: Place, path: str, why: str, *, loss: bool = True) -> None:
+        what = names.kept_name(path) or place.origin or "$JOBSCRIBE_LOG_DIR"
+        self._notes.add(f"{what} is not kept: {why}.", loss=loss)
 
 
 @contextlib.contextmanager

@@ -45,9 +45,9 @@ def bases(name: str) -> list[str]:
 
 
 def is_rotation(old: str, new: str) -> bool:
-    """Whether two paths differ only in numbers and dates, as app.log, app.log.1 and app-2026-03-01.log do."""
+    """Whether two paths differ only in numbers and dates: app.log and app.log.1, or app0.log and app1.log."""
     same_folder = os.path.dirname(old) == os.path.dirname(new)
-    return same_folder and _COUNTERS.sub("", old) == _COUNTERS.sub("", new)
+    return same_folder and shape(_COUNTERS.sub("", old)) == shape(_COUNTERS.sub("", new))
 
 
 def shape(path: str) -> str:

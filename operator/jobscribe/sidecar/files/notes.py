@@ -10,13 +10,20 @@ class Notes:
         self.unsent: list[str] = []
         self._said: set[str] = set()
         self._attempt = 0
+        # In this attempt, bytes of a file are known to be missing.
+        self.loss = False
 
     def begin(self, attempt: int) -> None:
         if attempt != self._attempt:
-            self._attempt, self._said = attempt, set()
+            self._attempt, self._said, self.loss = attempt, set(), False
 
-    def add(self, text: str) -> None:
+    def make_room(self) -> None:
+        if len(self._said) > MOST:
+            self._said.clear()
+
+    def add(self, text: str, *, loss: bool = True) -> None:
         """Each is said once in an attempt."""
+        self.loss |= loss
         if text in self._said or len(self._said) > MOST:
             return
         self._said.add(text)

@@ -22,6 +22,11 @@ def fingerprint(descriptor: int, size: int) -> int:
     return binascii.crc32(os.pread(descriptor, length, 0) + os.pread(descriptor, length, size - length))
 
 
+def _middle(descriptor: int, size: int) -> int | None:
+    """Of bytes that the fingerprint leaves out."""
+    return binascii.crc32(os.pread(descriptor, _SAMPLE, size // 2)) if size >= 4 * _SAMPLE else None
+
+
 @dataclass(eq=False, slots=True)
 class Source:
     identity: Identity
@@ -37,6 +42,7 @@ class Source:
     kept: int = 0
     sent: int = 0
     fingerprint: int = 0
+    middle: int | None = None
     mtime_ns: int = 0
     # The volume has its name, so it shows there even while it is empty.
     announced: bool = False
@@ -46,6 +52,8 @@ class Source:
     # It is read only as far as `size`: what comes after that belongs to another Source.
     superseded: bool = False
     follows_truncation: bool = False
+    # The program changes bytes that it has written, as in a database.
+    edited: bool = False
     # It has not changed since an attempt ended.
     settled: bool = False
     changed_at: float = field(default_factory=time.monotonic)
@@ -71,9 +79,17 @@ class Source:
         if status.st_size > self.size:
             self.settled, self.changed_at = False, time.monotonic()
         self.size, self.fingerprint = status.st_size, latest
+        self.middle = _middle(self.descriptor, self.size)
         if not self.settled:
             self.mtime_ns = status.st_mtime_ns
         return True
+
+    def is_edited(self) -> bool:
+        """Once `grow` has failed: whether it kept its length and its middle, which no truncation does."""
+        assert self.descriptor is not None
+        if self.middle is None or os.fstat(self.descriptor).st_size < self.size:
+            return False
+        return self.edited or self.middle == _middle(self.descriptor, self.size)
 
     def read(self, most: int) -> bytes:
         """The bytes after `sent`, or none if the file no longer holds them."""

@@ -13,6 +13,7 @@ from jobscribe.spool.places import Place
 # A program may go on writing to a file for a while after someone else has taken it away.
 _MOVED_SECONDS, _DELETED_SECONDS = 60, 2
 _LISTINGS = 6
+_EDITED = "is changed in place. The whole file is added to its copy once more, when the attempt ends."
 
 
 class Limits(NamedTuple):
@@ -36,7 +37,7 @@ class _Vacancy(NamedTuple):
 class Tracker:
     def __init__(self, places: list[Place], limits: Limits, notes: Notes) -> None:
         self.places, self._limits, self._notes = places, limits, notes
-        self._finder = Finder(places, limits.files, notes.add)
+        self._finder = Finder(places, limits.files, notes)
         # Oldest first, which is the order of those that share a name.
         self.sources: list[Source] = []
         self._vacancies: list[_Vacancy] = []
@@ -138,7 +139,11 @@ class Tracker:
         source.listed = bool(file)
         unchanged = file and (file.size, file.mtime_ns) == (source.size, source.mtime_ns)
         if (thoroughly or not unchanged) and not source.grow():
-            return False
+            if thoroughly or not file or not source.is_edited():
+                return False
+            # Taken for a truncation, it would be copied whole at every look, and fill the volume.
+            self._notes.add(f"{source.path} {_EDITED}", loss=False)
+            source.edited, source.kept = True, source.size
         if thoroughly and source.settled and file and not unchanged and file.size == source.size:
             # This attempt wrote the very bytes that the one before it did.
             return False
@@ -164,8 +169,9 @@ class Tracker:
                 del new[identity]
                 return
             os.close(copy)
-        if not (source.owed or source.settled):
-            self._notes.add(f"{source.path} was truncated. What was written just before may be missing.")
+        if not (source.owed or source.settled or source.edited):
+            text = f"{source.path} was truncated. What was written just before may be missing."
+            self._notes.add(text, loss=False)
         self._give_up(source, "was truncated")
 
     def _vacate(self, source: Source, moved_to: str) -> None:
