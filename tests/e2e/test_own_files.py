@@ -79,6 +79,36 @@ def test_workers_in_one_pod_keep_their_files_apart(namespace: Namespace, jobs: J
     assert b"link is not kept: it is not a regular file" in job.record("containers/worker-0/notes.log")
 
 
+def test_a_pod_that_is_taken_away_leaves_its_last_lines(namespace: Namespace, jobs: Jobs) -> None:
+    script = """
+    say() { echo "$1 $JOBSCRIBE_ATTEMPT" >> $JOBSCRIBE_LOG_DIR/app.log; }
+    trap 'mv $JOBSCRIBE_LOG_DIR/app.log $JOBSCRIBE_LOG_DIR/app.log.1; say stopped; exit' TERM
+    say started; echo "up $JOBSCRIBE_ATTEMPT"; sleep 600 & wait
+    """
+    job = namespace.submit(jobs.shell("taken", script))
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "taken-0-0"}}
+    route = f"/api/v1/namespaces/{namespace.name}/pods/taken-0-0/eviction"
+
+    def wait_started(attempt: int) -> None:
+        line = b"started %d" % attempt
+        eventually(lambda: line in job.volume.peek("taken/logs/worker-0/app.log"), "the attempt's first line")
+
+    wait_started(0)
+    namespace.kubectl("delete", "pod", "taken-0-0", "--wait=false")
+    wait_started(1)
+    namespace.kubectl.run("create", "--raw", route, "-f", "-", stdin=json.dumps(eviction).encode())
+    wait_started(2)
+    path = job.status()["path"]
+    namespace.kubectl("delete", "djob", job.name)
+    eventually(lambda: b'"closed": "' in job.volume.peek(f"{path}/run.json"), "the run's end")
+
+    lines = b"".join(b"started %d\nstopped %d\n" % (attempt, attempt) for attempt in range(3))
+    assert job.volume.files(f"{path}/logs/worker-0") == {"app.log": lines}
+    summary = job.volume.peek(f"{path}/summary.txt")
+    assert b"Logs:     complete" in summary
+    assert b"Files:" not in summary
+
+
 def test_a_failing_init_container_leaves_its_log(namespace: Namespace, jobs: Jobs) -> None:
     manifest = jobs.shell("unready", "echo never")
     count = 'echo x >> /tmp/runs; echo "run $(wc -l < /tmp/runs)"; sleep 0.1; printf "no \\377" >&2; exit 3'

@@ -189,6 +189,25 @@ def test_copytruncate_loses_and_repeats_nothing(pod: Copier) -> None:
     assert not pod.notes()
 
 
+def test_the_holes_of_repeated_truncations_are_not_taken_for_a_change_in_place(pod: Copier) -> None:
+    written = b""
+    with (pod.folder / "app.log").open("wb", buffering=0) as file:
+        for turn in range(5):
+            file.write(lines := b"turn %d\n" % turn * 5000)
+            assert pod.copy() == {"app.log": (written := written + lines)}
+            os.truncate(pod.folder / "app.log", 0)
+
+
+def test_a_note_names_the_copy_and_not_the_rotated_piece(pod: Copier) -> None:
+    pod.restart(limits=LIMITS._replace(backlog=1 << 20))
+    pod.write("app0.log", b"seen")
+    pod.copy()
+    pod.write("app0.log", b"x" * (2 << 20))
+    pod.rename("app0.log", "app1.log")
+    pod.copy()
+    assert ": app0.log got over 1 MiB ahead" in pod.notes()
+
+
 def test_a_retry_that_writes_the_same_bytes_is_kept_too(pod: Copier) -> None:
     pod.write("app.log", b"boom\n")
     pod.write("once.log", b"once\n")

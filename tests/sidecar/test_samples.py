@@ -4,8 +4,12 @@ import json
 import sys
 from itertools import pairwise
 
+import pytest
+
 from jobscribe.record import samples
+from jobscribe.record.model import now
 from jobscribe.record.samples import read_job_samples, read_samples
+from tests.machine import small_disk
 from tests.stack import MIB, PATIENCE
 from tests.waiting import wait_for
 
@@ -92,3 +96,14 @@ def test_the_job_counts_who_waits_runs_and_has_ended(stack):
     tap.stdin.close()
     wait_for(lambda: counted(1, 0, 1), "one to end", timeout=PATIENCE)
     assert len(list(read_job_samples(run.paths))) == 3
+
+
+def test_samples_leave_the_last_of_the_volume_to_the_output(tmp_path):
+    line = samples.JobSample(time=now(), waiting=0, running=1, ended=0)
+    with small_disk(tmp_path / "disk", "10m") as disk:
+        path = disk.path / "samples/job.jsonl"
+        samples.append(path, [line])
+        (disk.path / "log").write_bytes(bytes(9 * MIB))
+        with pytest.raises(OSError, match="nearly full"):
+            samples.append(path, [line])
+        assert path.read_text().count("\n") == 1

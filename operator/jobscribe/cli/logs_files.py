@@ -128,7 +128,7 @@ def _notes(run: Run, files: list[OwnFile], name: str) -> Iterator[Notice]:
     for file in noted[:_MOST_NAMED]:
         data = b"".join(run.volume.read_file(run.info, file.path, max(0, file.size - _NOTES_READ), file.size))
         texts = dict.fromkeys(line.partition(": ")[2] for line in data.decode(errors="replace").splitlines())
-        about = [text for text in texts if text.startswith((name, "Some files", "Files have"))]
+        about = [text for text in texts if text.startswith((f"{name} ", "Some files", "Files have"))]
         if len(about) > 3:
             about[:-3] = [f"--file {NOTES} has more notes like these:"]
         for text in about:

@@ -15,12 +15,12 @@ from pydantic import BaseModel, ValidationError
 from jobscribe.record import disk
 from jobscribe.record.layout import CONTAINER_MARK, RunPaths, log_name
 from jobscribe.record.reading.own_files import list_own_files
+from jobscribe.record.reserve import require_room
 
 MAX_FILES = 10_000
 # The sidecar fills one book, and the operator the other.
 OWN, INIT = "own", "init"
 _MOST_SENDERS = {OWN: 4, INIT: 256}
-_RESERVE_SHARE, _LARGEST_RESERVE = 0.1, 1 << 30
 # The program has had a file and a folder of one name, or the volume does not take the name's characters.
 _NAME_REFUSED = (errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.EINVAL, errno.EILSEQ, errno.ENAMETOOLONG)
 
@@ -60,7 +60,7 @@ class Keeper:
 
     def append(self, name: str, data: bytes | memoryview) -> None:
         if not name.startswith(CONTAINER_MARK):
-            self._require_room(len(data))
+            require_room(self._paths.folder, len(data))
         try:
             self._append(name, data)
         except OSError as error:
@@ -111,16 +111,6 @@ class Keeper:
             self._new_folders.add(folder)
             (folder := folder / part).mkdir(exist_ok=True)
         self._new_folders.add(folder)
-
-    def _require_room(self, size: int) -> None:
-        """The last of the volume is for output."""
-        space = os.statvfs(self._paths.folder)
-        reserve = min(space.f_blocks * space.f_frsize * _RESERVE_SHARE, _LARGEST_RESERVE)
-        few_inodes = space.f_favail < min(space.f_files * _RESERVE_SHARE, MAX_FILES)
-        if space.f_blocks and (space.f_bavail * space.f_frsize - size < reserve or few_inodes):
-            raise OSError(
-                errno.ENOSPC, "the volume is nearly full, and the rest is kept for stdout and stderr"
-            )
 
     def _book_from_files(self) -> Book:
         """Some bytes may then come twice, but none is written over."""

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from jobscribe.record import disk
 from jobscribe.record.layout import RunPaths, log_name
 from jobscribe.record.model import Record, Time
+from jobscribe.record.reserve import require_room
 
 _TAIL_BYTES = 16 << 10
 
@@ -65,6 +66,8 @@ def latest_sample(paths: RunPaths, worker: int, attempt: int) -> Sample | None:
 
 def append(path: Path, lines: Iterable[Sample | JobSample]) -> None:
     """Leaves only whole lines, also after a crash or on a full volume."""
+    data = b"".join(line.model_dump_json().encode() + b"\n" for line in lines)
+    require_room(path.parent.parent, len(data))
     flags = os.O_RDWR | os.O_CREAT
     try:
         fd = os.open(path, flags, disk.FILE_MODE)
@@ -74,7 +77,7 @@ def append(path: Path, lines: Iterable[Sample | JobSample]) -> None:
     try:
         end = _cut_to_whole_lines(fd)
         try:
-            disk.write_at(fd, b"".join(line.model_dump_json().encode() + b"\n" for line in lines), end)
+            disk.write_at(fd, data, end)
         except OSError:
             os.ftruncate(fd, end)
             raise

@@ -118,7 +118,7 @@ class Courier:
         self._notes.make_room()
         for source in self._rounds.owing:
             self._notes.add(
-                f"{source.path} still had {source.owed} bytes to copy when the attempt was sealed."
+                f"{source.name} still had {source.owed} bytes to copy when the attempt was sealed."
             )
         connection.whole = not self._notes.loss
         if self._notes.unsent:

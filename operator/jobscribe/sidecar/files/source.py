@@ -23,8 +23,9 @@ def fingerprint(descriptor: int, size: int) -> int:
 
 
 def _middle(descriptor: int, size: int) -> int | None:
-    """Of bytes that the fingerprint leaves out."""
-    return binascii.crc32(os.pread(descriptor, _SAMPLE, size // 2)) if size >= 4 * _SAMPLE else None
+    """Of bytes that the fingerprint leaves out. Zeros say nothing, since a truncation can leave them too."""
+    data = os.pread(descriptor, _SAMPLE, size // 2) if size >= 4 * _SAMPLE else b""
+    return binascii.crc32(data) if any(data) else None
 
 
 @dataclass(eq=False, slots=True)
@@ -87,7 +88,7 @@ class Source:
     def is_edited(self) -> bool:
         """Once `grow` has failed: whether it kept its length and its middle, which no truncation does."""
         assert self.descriptor is not None
-        if self.middle is None or os.fstat(self.descriptor).st_size < self.size:
+        if self.settled or self.middle is None or os.fstat(self.descriptor).st_size < self.size:
             return False
         return self.edited or self.middle == _middle(self.descriptor, self.size)
 

@@ -70,7 +70,7 @@ class Tracker:
                         truncated[identity] = source.name
                     self._after_truncation(source, new)
             except OSError as error:
-                self._notes.add(f"{source.path} could not be read: {error.strerror}.")
+                self._notes.add(f"{source.name} could not be read: {error.strerror}.")
                 continue
             if file:
                 new[identity] = file
@@ -142,7 +142,7 @@ class Tracker:
             if thoroughly or not file or not source.is_edited():
                 return False
             # Taken for a truncation, it would be copied whole at every look, and fill the volume.
-            self._notes.add(f"{source.path} {_EDITED}", loss=False)
+            self._notes.add(f"{source.name} {_EDITED}", loss=False)
             source.edited, source.kept = True, source.size
         if thoroughly and source.settled and file and not unchanged and file.size == source.size:
             # This attempt wrote the very bytes that the one before it did.
@@ -170,7 +170,7 @@ class Tracker:
                 return
             os.close(copy)
         if not (source.owed or source.settled or source.edited):
-            text = f"{source.path} was truncated. What was written just before may be missing."
+            text = f"{source.name} was truncated. What was written just before may be missing."
             self._notes.add(text, loss=False)
         self._give_up(source, "was truncated")
 
@@ -193,7 +193,7 @@ class Tracker:
         try:
             source.grow()
         except OSError as error:
-            self._notes.add(f"{path} could not be read: {error.strerror}.")
+            self._notes.add(f"{source.name} could not be read: {error.strerror}.")
 
     def _name(self, file: Found, path: str, vacancies: list[_Vacancy]) -> str:
         near = [each for each in vacancies if each.place == file.place]
@@ -219,7 +219,7 @@ class Tracker:
     def _cap_backlog(self, source: Source) -> None:
         if (excess := source.owed - self._limits.backlog) > 0:
             self._notes.add(
-                f"{source.path} got over {self._limits.backlog >> 20} MiB ahead of its copy: "
+                f"{source.name} got over {self._limits.backlog >> 20} MiB ahead of its copy: "
                 f"{excess} bytes from offset {source.kept} are missing."
             )
             source.kept += excess
@@ -247,7 +247,7 @@ class Tracker:
 
     def _give_up(self, source: Source, why: str) -> None:
         if source.owed:
-            self._notes.add(f"{source.path} {why} before its last {source.owed} bytes were copied.")
+            self._notes.add(f"{source.name} {why} before its last {source.owed} bytes were copied.")
         source.listed = False
         source.close()
 
