@@ -14,7 +14,7 @@
 
 #include "mpi.h"
 
-enum { SIGNALS = STREAM_COUNT, REPLY, SOURCE_COUNT };
+enum { SIGNALS = STREAM_COUNT, REPLY, TERMINAL, SOURCE_COUNT };
 enum { RETRY_MS = 50, HURRIED_ROUNDS = 16, SMALL_ROUND = 16 << 10 };
 // After the program's exit, a `tee` or a pipeline behind it gets this long to pass on the last lines.
 #define LINGER SECOND
@@ -90,8 +90,11 @@ static void take_signals(int signals) {
 }
 
 static void drain(int stream, bool past_limit) {
+    // A terminal reports its bytes late, so a last line could land inside the error that follows it.
+    if (stream == STDERR && terminal_to_watch() >= 0) drain(STDOUT, past_limit);
+    bool more = stream == STDOUT && terminal_pass_on();
     enum drain result = spool_drain(stream, past_limit);
-    waiting[stream] = result != DRAIN_EMPTY;
+    waiting[stream] = more || result != DRAIN_EMPTY;
     spool_full |= result == DRAIN_FULL;
 }
 
@@ -127,6 +130,8 @@ static void run_round(int signals, int64_t deadline) {
             take_signals(signals);
         } else if (source == REPLY) {
             while (read(start->reply, pokes, sizeof pokes) > 0) continue;
+        } else if (source == TERMINAL) {
+            drain(STDOUT, false);
         } else {
             hung_up[source] = events[i].events & EPOLLHUP;
             drained[source] = true;
@@ -165,18 +170,13 @@ static void end_descendants(int signals) {
     }
 }
 
-// What a terminal still holds has yet to reach the pipe. As for all last bytes, the spool's limit is waived.
-static void await_terminal(void) {
-    int64_t deadline = clock_ns(CLOCK_MONOTONIC) + LINGER;
-    while (terminal_is_open() && clock_ns(CLOCK_MONOTONIC) < deadline) {
-        if (spool_drain(STDOUT, true) != DRAIN_MORE) nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL);
-    }
-}
-
 // Only a full disk makes this wait.
 static void drain_last_bytes(int stream, int signals) {
-    for (enum drain result; (result = spool_drain(stream, true)) != DRAIN_EMPTY;) {
-        if (result == DRAIN_MORE) continue;
+    for (;;) {
+        spool_full = false;
+        drain(stream, true);
+        if (!waiting[stream]) return;
+        if (!spool_full) continue;
         poke(start->wake);
         poll(NULL, 0, RETRY_MS);
         take_signals(signals);
@@ -226,6 +226,7 @@ int supervise(const struct options *given, const struct start *own_start, char *
     watch(signals, SIGNALS);
     watch(start->reply, REPLY);
     program.pid = start_program(options, substitutions, start, &program.started);
+    if (terminal_to_watch() >= 0) watch(terminal_to_watch(), TERMINAL);
     if (options->console) console_start(start->folder, options->console_outputs);
     if (options->sample_interval) sampler_start(start, options->sample_interval);
 
@@ -238,7 +239,6 @@ int supervise(const struct options *given, const struct start *own_start, char *
     }
     if (runs_mpirun()) await_ranks(signals);
     end_descendants(signals);
-    await_terminal();
     for (int stream = 0; stream < STREAM_COUNT; stream++) drain_last_bytes(stream, signals);
     record_exit();
     sampler_note_printed(spool_length(STDOUT) + spool_length(STDERR));

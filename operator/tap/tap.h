@@ -90,7 +90,8 @@ void sampler_finish(void);
 
 // terminal.c
 int terminal_before(int pipe);
-bool terminal_is_open(void);
+int terminal_to_watch(void);
+bool terminal_pass_on(void);
 
 // hooks.c
 int install_self(const char *target);

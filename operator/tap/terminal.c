@@ -1,42 +1,49 @@
-// A terminal for the program's stdout, and a thread that passes what is written to it on to the pipe.
+// A terminal for the program's stdout. The tap passes what is written to it on to the stream's pipe.
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include "tap.h"
 
-static int near_end = -1, pipe_end;
-static _Atomic bool relaying;
+enum { READS_IN_A_TURN = 64 };
 
-// The pipe closes only after the terminal has, so its end still says that the program's writers have gone.
-static void *relay(void *unused) {
-    static char buffer[1 << 16];
-    for (ssize_t got; (got = read(near_end, buffer, sizeof buffer)) > 0 || (got < 0 && errno == EINTR);) {
-        if (got > 0 && !write_all(pipe_end, buffer, (size_t)got)) break;
-    }
-    relaying = false;
-    close(pipe_end);
-    return unused;
-}
+static int near_end = -1, pipe_end = -1;
 
 // Returns what the program should write to: the terminal, or `pipe` itself if none is to be had.
 int terminal_before(int pipe) {
-    near_end = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    near_end = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
     const char *name = near_end >= 0 && unlockpt(near_end) == 0 ? ptsname(near_end) : NULL;
     int far_end = name ? open(name, O_WRONLY | O_NOCTTY | O_CLOEXEC) : -1;
     struct termios modes;
-    pthread_t thread;
     if (far_end < 0 || tcgetattr(far_end, &modes) < 0) return pipe;
     // No byte is changed on the way.
     cfmakeraw(&modes);
+    if (tcsetattr(far_end, TCSANOW, &modes) < 0 || fcntl(pipe, F_SETFL, O_NONBLOCK) < 0) return pipe;
     pipe_end = pipe;
-    relaying = tcsetattr(far_end, TCSANOW, &modes) == 0;
-    if (relaying && pthread_create(&thread, NULL, relay, NULL) == 0) return far_end;
-    relaying = false;
-    return pipe;
+    return far_end;
 }
 
-bool terminal_is_open(void) { return relaying; }
+// -1 if there is none, or its writers have all gone.
+int terminal_to_watch(void) { return pipe_end < 0 ? -1 : near_end; }
+
+// Never waits. Returns whether it left something for another call.
+bool terminal_pass_on(void) {
+    static char buffer[4096];
+    static ssize_t size, passed;
+    for (int reads = 0; pipe_end >= 0 && reads < READS_IN_A_TURN; reads++) {
+        if (passed < size) {
+            ssize_t written = write(pipe_end, buffer + passed, (size_t)(size - passed));
+            if (written > 0) passed += written;
+            if (passed < size) return true;
+        }
+        passed = 0;
+        if ((size = read(near_end, buffer, sizeof buffer)) > 0) continue;
+        if (size < 0 && errno == EAGAIN) return false;
+        // So the pipe's end still says that the program's writers have gone.
+        close(pipe_end);
+        pipe_end = -1;
+    }
+    return pipe_end >= 0;
+}

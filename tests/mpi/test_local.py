@@ -148,6 +148,20 @@ world.barrier()
 
 
 @pytest.mark.usefixtures("openmpi")
+def test_a_ranks_last_line_comes_before_the_error_that_follows_it(tmp_path: Path) -> None:
+    done = run(tmp_path, [*MPIRUN, "sh", "-c", "echo last; echo error >&2"])
+
+    assert [done.log(rank) for rank in range(4)] == [b"last\nerror\n"] * 4
+
+
+@pytest.mark.usefixtures("openmpi")
+def test_a_rank_that_fills_its_spool_is_held_and_loses_nothing(tmp_path: Path) -> None:
+    done = run(tmp_path, [*MPIRUN, "-np", "1", "seq", "3000000"], logging={"spoolSize": "2Mi"})
+
+    assert done.log(0) == subprocess.check_output(["seq", "3000000"])
+
+
+@pytest.mark.usefixtures("openmpi")
 def test_a_script_may_call_mpirun_again_and_forgive_a_failure(tmp_path: Path) -> None:
     script = "mpirun -np 1 sh -c 'echo first; exit 3'; echo between; mpirun --bind-to none -np 2 echo second"
 

@@ -7,12 +7,27 @@ import pytest
 
 from jobscribe.record.layout import MASTER
 from tests.e2e.coupled.rounds import evict, two_rounds
+from tests.e2e.faults.nodes import Nodes
 from tests.e2e.harness import Jobs, Manifest, Namespace, pod_spec
 from tests.e2e.harness.kubectl import eventually
 from tests.e2e.test_examples import spread_over_nodes
 from tests.e2e.why.asking import Asker
 
 PRELUDE = "import os, sys, time; from mpi4py import MPI; world = MPI.COMM_WORLD; rank = world.rank\n"
+# Offers the console a line, and prints the answer once the connection is closed.
+WITHOUT_TOKEN = """
+import socket
+console = socket.create_connection(("127.0.0.1", 7459), 30)
+console.sendall(b"0" * 32 + b" stream 0\\nnot a rank\\n")
+print(console.recv(1))
+"""
+ENDLESS_AT_FIRST = """
+attempt = os.environ["JOBSCRIBE_ATTEMPT"]
+print("attempt", attempt, "sum", world.allreduce(rank))
+while attempt == "0":
+    time.sleep(0.1)
+    world.allreduce(rank)
+"""
 Need = Callable[[str], str]
 
 
@@ -69,6 +84,7 @@ world.barrier()
     job = namespace.submit(manifest)
 
     job.wait_log(3, b"sum")
+    assert job.kubectl.exec("job-0-0", "python3", "-c", WITHOUT_TOKEN) == b"b''\n"
     eventually(
         lambda: sorted(job.kubectl("logs", "job-0-0").splitlines(keepends=True)) == lines,
         "worker 0's console to show every rank's line once",
@@ -88,14 +104,7 @@ world.barrier()
 
 
 def test_evicting_a_pod_in_mid_collective_costs_nothing(namespace: Namespace, need: Need, ask: Asker) -> None:
-    code = """
-attempt = os.environ["JOBSCRIBE_ATTEMPT"]
-print("attempt", attempt, "sum", world.allreduce(rank))
-while attempt == "0":
-    time.sleep(0.1)
-    world.allreduce(rank)
-"""
-    job = namespace.submit(mpi_job(need("mpi4_image"), code, backoffLimit=0))
+    job = namespace.submit(mpi_job(need("mpi4_image"), ENDLESS_AT_FIRST, backoffLimit=0))
     for rank in range(4):
         job.wait_log(rank, b"sum 6\n")
 
@@ -108,6 +117,19 @@ while attempt == "0":
     assert [each["outcome"] for each in second.values()] == ["Succeeded"] * 5
     assert all(job.log(rank).endswith(b"attempt 1 sum 6\n") for rank in range(4))
     assert [remark["cause"] for remark in ask.why(job)["also"]] == ["Evicted"]
+
+
+def test_a_killed_container_is_blamed_and_not_mpirun(namespace: Namespace, need: Need, nodes: Nodes) -> None:
+    job = namespace.submit(mpi_job(need("mpi4_image"), ENDLESS_AT_FIRST, backoffLimit=0))
+    for rank in range(4):
+        job.wait_log(rank, b"sum 6\n")
+
+    # As for lack of memory, which takes the ranks and their taps together.
+    nodes.kill(namespace.kubectl, "job-0-1", "worker")
+
+    verdict = job.wait_failed("BackoffLimitExceeded")["message"]
+    assert verdict.startswith(("Worker 2 was killed by signal 9", "Worker 3 was killed by signal 9"))
+    assert job.outcomes()[-2:] == [(2, "Failed"), (3, "Failed")]
 
 
 def test_root_and_a_second_group_with_a_script_around_mpirun(namespace: Namespace, need: Need) -> None:
