@@ -49,6 +49,13 @@ for count in range(1, 301):
     os.rename("logs/app.log", "logs/app.log.1")
 """
 
+# For a sidecar. Its listing of the program's folder never returns, as on a dead NFS mount.
+HANG = """
+import threading
+from jobscribe.sidecar.files.finder import Finder
+Finder.find = lambda *_: threading.Event().wait()
+"""
+
 
 def new_pod(run: Run) -> Pod:
     pod = Pod(run, 0)
@@ -158,6 +165,21 @@ def test_the_archive_refuses_a_name_that_no_sidecar_sends(stack: Stack, name: st
         peer.end()
     assert run.stored() == b"the output goes on"
     assert not run.paths.own_files(0).exists()
+
+
+def test_a_volume_that_hangs_holds_up_no_seal_and_is_noted(stack: Stack) -> None:
+    run = stack.open_run(flush_seconds=1)
+    pod = Pod(run, 0)
+    (pod.folder / "sitecustomize.py").write_text(HANG)
+    places = places_to_json([[Place(str(pod.folder))]])
+    pod.sidecar._env |= {PLACES_VARIABLE: places, "PYTHONPATH": str(pod.folder)}
+    pod.sidecar.start()
+    pod.tap("echo", "last")
+
+    attempt = run.sealed()
+    assert (run.stored(), attempt.shortfalls, attempt.files_incomplete) == (b"last\n", [], True)
+    assert b"attempt 0: Some files may lack their ends" in kept(run.paths, files.NOTES)
+    assert pod.sidecar.terminate() == 0
 
 
 def test_a_pod_and_its_replacement_take_turns(stack: Stack) -> None:

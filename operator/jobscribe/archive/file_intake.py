@@ -24,6 +24,7 @@ _WRITES = ThreadPoolExecutor(4, "file-write")
 SYNCS = ThreadPoolExecutor(16, "file-sync")
 # From all sidecars together. Each takes three syncs or more.
 _ROUNDS_A_SECOND = 100
+_CUT_OFF = "Some files may lack their ends: copying had stopped or hung when the attempt was sealed."
 
 
 class FileIntake:
@@ -53,6 +54,12 @@ class FileIntake:
     async def close(self) -> None:
         await self._last_answer()
         self._end_round()
+
+    async def note_cut_off(self, attempt: int) -> None:
+        await self.close()
+        self._take_turn()
+        if self._has_turn:
+            await self._on_volume(SYNCS, partial(self._note_alone, f"attempt {attempt}: {_CUT_OFF}"))
 
     async def _last_answer(self) -> None:
         if self._answering:
@@ -106,6 +113,15 @@ class FileIntake:
         keeper = self._opened()
         if keeper.turned_away and not keeper.book.is_full:
             keeper.book.is_full = True
-            text = f"{keeper.turned_away[0]} and later names are not kept: a worker has at most {MAX_FILES}."
-            keeper.append(files.NOTES, f"{now():%Y-%m-%dT%H:%M:%SZ} {text}\n".encode())
+            first = keeper.turned_away[0]
+            self._note(
+                f"archive: Some files are not kept, from {first} on: a worker has at most {MAX_FILES}."
+            )
         keeper.commit(self._request.pod_uid, state)
+
+    def _note_alone(self, text: str) -> None:
+        self._note(text)
+        self._commit(self._recall()["state"])
+
+    def _note(self, text: str) -> None:
+        self._opened().append(files.NOTES, f"{now():%Y-%m-%dT%H:%M:%SZ} {text}\n".encode())

@@ -133,7 +133,10 @@ class Intake:
                 elif kind is Kind.LEAVING:
                     self.leaving = True
                 elif kind is Kind.END:
-                    return _parse_ending(parse_message(kind, frame))
+                    message = parse_message(kind, frame)
+                    if message.get("files_cut_off"):
+                        await self._files.note_cut_off(attempt.attempt)
+                    return _parse_ending(message)
                 else:
                     raise WireError(f"a {kind.name} frame was not expected")
             del frame

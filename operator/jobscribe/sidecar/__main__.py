@@ -6,7 +6,6 @@ import logging
 import os
 import resource
 import signal
-import sys
 from pathlib import Path
 
 from jobscribe import __version__, logsetup
@@ -80,4 +79,5 @@ async def main() -> int:
 
 if __name__ == "__main__":
     logsetup.configure()
-    sys.exit(asyncio.run(main()))
+    # An ordinary exit would wait for a thread that a user's volume has hung.
+    os._exit(asyncio.run(main()))

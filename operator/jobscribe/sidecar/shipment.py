@@ -222,7 +222,8 @@ class Shipment:
                 if own_files:
                     await own_files.finish(self._seconds_left(ending))
                     ending = replace(ending, files_incomplete=not own_files.whole)
-                await channel.send(Kind.END, **asdict(ending))
+                cut_off = bool(own_files and not own_files.whole and not own_files.reported)
+                await channel.send(Kind.END, **asdict(ending), files_cut_off=cut_off)
                 return
             if cutter.holding:
                 await first_of(watch.news, seconds=_HELD_LINE_POLL_SECONDS)

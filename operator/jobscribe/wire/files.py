@@ -4,6 +4,7 @@
     sidecar: FILE_DATA …, FILE_COMMIT (state)     archive: FILE_ACK (perhaps an error)
 
 The state is the sidecar's own note of how far it has read. The archive stores it with the files' sizes.
+If a sidecar cannot even send its notes of what is missing, its END has `files_cut_off`.
 """
 
 import struct

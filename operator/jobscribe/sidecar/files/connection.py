@@ -21,6 +21,8 @@ class Connection:
         self.ended, self.done = asyncio.Event(), asyncio.Event()
         # Once it has ended: when copying must stop. Once it is done: whether all was kept.
         self.deadline, self.whole = 0.0, False
+        # The archive has a note of whatever was not.
+        self.reported = False
         # The last round held something.
         self.moved = False
         # From the archive's last answer: the least time between rounds, and whether its error is brief.

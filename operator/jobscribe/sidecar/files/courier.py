@@ -123,6 +123,7 @@ class Courier:
         connection.whole = not self._notes.loss
         if self._notes.unsent:
             await self._round(connection, only_notes=True)
+        connection.reported = not self._notes.unsent
 
     async def _deliver(self, connection: Connection) -> bool:
         if not (error := await self._round(connection, only_notes=False)):
