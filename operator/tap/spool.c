@@ -42,7 +42,7 @@ static size_t closed_count;
 static uint64_t limit, segment_size, used;
 static int64_t max_stall, stalled_since, stalled_total, last_mark_time, mark_credit_time;
 static int last_mark_stream = -1;
-static bool dropping, stall_unmarked;
+static bool dropping, stall_unmarked, large_pipe[STREAM_COUNT];
 
 void segment_name(char name[static 32], int series, uint64_t offset) {
     static const char *const prefixes[] = {"stdout", "stderr", "marks"};
@@ -204,9 +204,11 @@ static void skip_bytes(int stream, size_t waiting) {
 // 64 MiB on a node, and past that the kernel makes all its new ones tiny.
 static void enlarge_pipe(int stream) {
     static bool tried[STREAM_COUNT];
-    if (!tried[stream]) fcntl(start->pipes[stream], F_SETPIPE_SZ, LARGE_PIPE);
+    if (!tried[stream]) large_pipe[stream] = fcntl(start->pipes[stream], F_SETPIPE_SZ, LARGE_PIPE) > 0;
     tried[stream] = true;
 }
+
+bool spool_pipe_is_large(int stream) { return large_pipe[stream]; }
 
 // `past_limit` is for the last bytes: the program has gone, so there is nothing to hold back.
 enum drain spool_drain(int stream, bool past_limit) {

@@ -14,8 +14,13 @@
 
 #include "mpi.h"
 
+<<<<<<< Updated upstream
 enum { SIGNALS = STREAM_COUNT, REPLY, TERMINAL, SOURCE_COUNT };
 enum { RETRY_MS = 50, HURRIED_ROUNDS = 16, SMALL_ROUND = 16 << 10 };
+=======
+enum { SIGNALS = STREAM_COUNT, REPLY, SOURCE_COUNT };
+enum { RETRY_MS = 50, HURRIED_ROUNDS = 16, SMALL_ROUND = 16 << 10, LARGE_ROUND = 512 << 10 };
+>>>>>>> Stashed changes
 // After the program's exit, a `tee` or a pipeline behind it gets this long to pass on the last lines.
 #define LINGER SECOND
 #define KILL_WAIT SECOND
@@ -23,7 +28,7 @@ enum { RETRY_MS = 50, HURRIED_ROUNDS = 16, SMALL_ROUND = 16 << 10 };
 
 static const struct options *options;
 static const struct start *start;
-static int poller;
+static int poller, flooded = -1;
 static struct {
     pid_t pid;
     int status;
@@ -98,14 +103,30 @@ static void drain(int stream, bool past_limit) {
     spool_full |= result == DRAIN_FULL;
 }
 
+static void nap(void) { nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL); }
+
+// In a flood, even telling epoll of each write costs the program a tenth of its time.
+static void nap_unwatched(int stream) {
+    epoll_ctl(poller, EPOLL_CTL_DEL, start->pipes[stream], NULL);
+    nap();
+    watch(start->pipes[stream], stream);
+    flooded = stream;
+}
+
 // Waking for each short write would cost the program time, so a stream of them is taken in batches.
-static void nap_if_hurried(uint64_t moved) {
+static void nap_if_hurried(uint64_t moved, uint64_t on_stdout) {
     static int64_t last_round;
     static int hurried;
     int64_t now = clock_ns(CLOCK_MONOTONIC);
     if (now - last_round > NAP) hurried = 0;
     if (hurried < HURRIED_ROUNDS) hurried++;
-    if (hurried == HURRIED_ROUNDS && moved < SMALL_ROUND) nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL);
+    int stream = on_stdout ? STDOUT : STDERR;
+    bool roomy = (on_stdout == 0 || on_stdout == moved) && moved < LARGE_ROUND && spool_pipe_is_large(stream);
+    if (hurried == HURRIED_ROUNDS && moved < SMALL_ROUND) {
+        nap();
+    } else if (hurried == HURRIED_ROUNDS && roomy) {
+        nap_unwatched(stream);
+    }
     last_round = clock_ns(CLOCK_MONOTONIC);
 }
 
@@ -120,9 +141,12 @@ static int timeout_until(int64_t deadline) {
 static void run_round(int signals, int64_t deadline) {
     struct epoll_event events[SOURCE_COUNT];
     int count = epoll_wait(poller, events, SOURCE_COUNT, timeout_until(deadline));
-    uint64_t before = spool_length(STDOUT) + spool_length(STDERR);
+    uint64_t stdout_before = spool_length(STDOUT), before = stdout_before + spool_length(STDERR);
     bool drained[STREAM_COUNT] = {false};
     spool_full = false;
+    // epoll now lists it last, though it was surely written to first.
+    if (flooded >= 0) drain(flooded, false);
+    flooded = -1;
     for (int i = 0; i < count; i++) {
         int source = (int)events[i].data.u32;
         char pokes[256];
@@ -145,7 +169,7 @@ static void run_round(int signals, int64_t deadline) {
     if (moved == 0) return;
     sampler_note_printed(before + moved);
     poke(start->wake);
-    if (!waiting[STDOUT] && !waiting[STDERR]) nap_if_hurried(moved);
+    if (!waiting[STDOUT] && !waiting[STDERR]) nap_if_hurried(moved, spool_length(STDOUT) - stdout_before);
 }
 
 // The ranks beside mpirun have the same grace period, and their taps must live to record their exits.
@@ -170,6 +194,17 @@ static void end_descendants(int signals) {
     }
 }
 
+<<<<<<< Updated upstream
+=======
+// What a terminal still holds has yet to reach the pipe. As for all last bytes, the spool's limit is waived.
+static void await_terminal(void) {
+    int64_t deadline = clock_ns(CLOCK_MONOTONIC) + LINGER;
+    while (terminal_is_open() && clock_ns(CLOCK_MONOTONIC) < deadline) {
+        if (spool_drain(STDOUT, true) != DRAIN_MORE) nap();
+    }
+}
+
+>>>>>>> Stashed changes
 // Only a full disk makes this wait.
 static void drain_last_bytes(int stream, int signals) {
     for (;;) {

@@ -73,6 +73,7 @@ void add_to_variables(char **substitutions);
 enum drain { DRAIN_EMPTY, DRAIN_MORE, DRAIN_FULL };
 void spool_open(const struct options *options, const struct start *start);
 enum drain spool_drain(int stream, bool past_limit);
+bool spool_pipe_is_large(int stream);
 void spool_shorten_stall(int64_t longest);
 uint64_t spool_length(int stream);
 int64_t spool_stalled_ns(void);

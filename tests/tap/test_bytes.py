@@ -173,3 +173,13 @@ def test_last_words_wait_on_a_full_disk(taps: Taps, disk: SmallDisk, relief: str
 
     assert (tapped.ending().exit_code, tapped.ending().stop_requested) == (3, False)
     assert lost_of(b"last\n", tapped.pieces()) == (0 if relief == "room" else 5)
+
+
+@pytest.mark.parametrize("flood", list(Stream))
+def test_what_follows_a_flood_on_the_other_stream_is_stored_after_it(taps: Taps, flood: Stream) -> None:
+    first, second = (1, 2) if flood is Stream.STDOUT else (2, 1)
+    lines = f"for _ in range(50_000): os.write({first}, b'x' * 199 + b'\\n')"
+    tapped = taps.run(python(f"import os\n{lines}\nos.write({second}, b'last\\n')"))
+
+    assert tapped.wait() == 0
+    assert b"".join(data for _, data in tapped.pieces()) == (b"x" * 199 + b"\n") * 50_000 + b"last\n"
