@@ -22,6 +22,8 @@ class TapHook(BuildHookInterface[Any]):
             self.app.display_warning("No C compiler for Linux: `jobscribe run --local` will not work.")
             return
         root = Path(self.root)
+        # Or tests would go on passing with an earlier tap.
+        (root / TARGET).unlink(missing_ok=True)
         sources = sorted(str(path) for path in (root / "operator/tap").glob("*.c"))
         command = [*compiler, *FLAGS, "-o", str(root / TARGET), *sources]
         # Some systems have no static libc. A dynamic tap serves --local; the Dockerfile refuses one.

@@ -14,13 +14,8 @@
 
 #include "mpi.h"
 
-<<<<<<< Updated upstream
 enum { SIGNALS = STREAM_COUNT, REPLY, TERMINAL, SOURCE_COUNT };
-enum { RETRY_MS = 50, HURRIED_ROUNDS = 16, SMALL_ROUND = 16 << 10 };
-=======
-enum { SIGNALS = STREAM_COUNT, REPLY, SOURCE_COUNT };
 enum { RETRY_MS = 50, HURRIED_ROUNDS = 16, SMALL_ROUND = 16 << 10, LARGE_ROUND = 512 << 10 };
->>>>>>> Stashed changes
 // After the program's exit, a `tee` or a pipeline behind it gets this long to pass on the last lines.
 #define LINGER SECOND
 #define KILL_WAIT SECOND
@@ -194,17 +189,6 @@ static void end_descendants(int signals) {
     }
 }
 
-<<<<<<< Updated upstream
-=======
-// What a terminal still holds has yet to reach the pipe. As for all last bytes, the spool's limit is waived.
-static void await_terminal(void) {
-    int64_t deadline = clock_ns(CLOCK_MONOTONIC) + LINGER;
-    while (terminal_is_open() && clock_ns(CLOCK_MONOTONIC) < deadline) {
-        if (spool_drain(STDOUT, true) != DRAIN_MORE) nap();
-    }
-}
-
->>>>>>> Stashed changes
 // Only a full disk makes this wait.
 static void drain_last_bytes(int stream, int signals) {
     for (;;) {
