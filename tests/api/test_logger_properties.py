@@ -3,7 +3,6 @@
 import base64
 import json
 import random
-import re
 import subprocess
 from pathlib import Path
 
@@ -35,6 +34,7 @@ SPELLINGS = {
     "escapes": CLEAN.replace("é", "\\u00E9").replace("INFO", "\\I\\NFO").encode(),
     "continuations": CLEAN.replace("apache.", "apache.\\\r\n    ").replace("=W", "=\\\n\tW").encode(),
     "comments": f"# é \\\n{CLEAN}  ! a.level=OFF\n#b.level=LOUD".encode(),
+    "a comment after a lone backslash": f"\\\n# a.level=LOUD \\\n{CLEAN}\\\n#b.level=LOUD".encode(),
     "a key twice": f".level=LOUD\n{CLEAN}".encode(),
 }
 # For each file named, a line of its properties, and a line of the levels that its loggers get.
@@ -138,8 +138,7 @@ def test_random_files_mean_what_they_do_to_properties_load(tmp_path: Path) -> No
     chance = random.Random(8)
     texts = ["handlers=\n" + "".join(chance.choices(pieces, k=chance.randrange(24))) for _ in range(3000)]
     copies = {}
-    # The one known difference: to the library, a comment after a line of only a backslash is a key.
-    for text in (text for text in texts if not re.search(r"[\r\n][ \t\f]*\\[\r\n]+[ \t\f]*[#!]", text)):
+    for text in texts:
         try:
             copies[text] = read_logger_properties(text).for_jvm
         except UserError:
@@ -150,7 +149,7 @@ def test_random_files_mean_what_they_do_to_properties_load(tmp_path: Path) -> No
     assert 1000 < verdicts[::2].count(None) * 3 < 6000
     for (text, copy), original, copied in zip(copies.items(), verdicts[::2], verdicts[1::2], strict=True):
         assert copied == original, (text, copy)
-        assert original is None or in_hex(javaproperties.loads(text)) == original, text
+        assert original is None or in_hex(javaproperties.loads(copy)) == original, text
 
 
 @pytest.mark.parametrize(
@@ -167,6 +166,7 @@ def test_a_handlers_level_is_no_loggers() -> None:
         my.Sink.level = ALL
         java.util.logging.FileHandler.level = ALL
         my.RequestHandler.level = FINE
+        java.util.logging.SimpleFormatter.format = %5$s%n
     """
     assert read_logger_properties(text) == ({"my.RequestHandler": "FINE"}, text)
 

@@ -75,11 +75,12 @@ def test_callers_options_are_kept_and_a_folder_may_have_a_space(jvm_cli: Cli) ->
     source = 'class A { public static void main(String[] a) { java.util.logging.Logger.getLogger("a")'
     (jvm_cli.home / "A.java").write_text(source + '.finest(System.getProperty("mine")); } }')
     file = job_file(
-        ["java", "A.java"], config_map("a.level=finest"), logging={"propertiesFrom": {"name": "c"}}
+        ["java", "A.java"], config_map(".level=INFO\na.level=finest"), logging={"propertiesFrom": {"name": "c"}}
     )
 
-    assert b"FINEST: kept\n" in jvm_cli("run", "--local", "-f", "-", stdin=file).out
-    assert "FINEST: kept\n" in jvm_cli("rerun", "app", "-w", "0", "--local").err
+    # The class is A and the logger is a: only a line that names the logger gets past the root's level.
+    assert b" [A main] FINEST a - kept\n" in jvm_cli("run", "--local", "-f", "-", stdin=file).out
+    assert "FINEST a - kept\n" in jvm_cli("rerun", "app", "-w", "0", "--local").err
 
 
 def test_a_file_that_cannot_be_used_is_refused_before_anything_runs(cli: Cli) -> None:

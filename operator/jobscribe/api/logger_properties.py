@@ -33,6 +33,11 @@ _IN_JAVA = {"TRACE": "FINER", "DEBUG": "FINE", "NOTICE": "850", "WARN": "WARNING
 _IN_JAVA |= dict.fromkeys(("CRITICAL", "FATAL", "PANIC"), str(_NUMBERS["FATAL"]))
 _CONSOLE = "java.util.logging.ConsoleHandler"
 _JDK_HANDLER = re.compile(r"java\.util\.logging\.\w+Handler")
+_FORMAT_KEY = "java.util.logging.SimpleFormatter.format"
+# Java's own names the calling class and not the logger, so a reader would apply the wrong level.
+_FORMAT = "%1$tF %1$tT.%1$tL [%2$s] %4$s %3$s - %5$s%6$s%n"
+# A comment, a lone backslash, or an entry with its continuations.
+_LINE = re.compile(r"[ \t\f]*(?:[#!][^\r\n]*|(\\)(?=[\r\n])|(?:[^\\\r\n]|\\(?:\r\n|.)?)*)", re.DOTALL)
 # What an annotation and Java's Latin-1 reader both carry unchanged.
 _PLAIN = re.compile(r"[\t\n\r -~]*")
 
@@ -74,11 +79,12 @@ def read_logger_properties(text: str) -> LoggerProperties:
             if (logger := key.removesuffix(".level")) not in handlers and not _JDK_HANDLER.fullmatch(logger):
                 levels[logger] = level
     added = {} if lists or "config" in standing else {"handlers": _CONSOLE, f"{_CONSOLE}.level": "ALL"}
+    if _FORMAT_KEY not in standing and levels.keys() - {""}:
+        added[_FORMAT_KEY] = _FORMAT
     lines = [_for_jvm(entry, respelt.get(entry, entry.value)) for entry in entries]
     if added:
         # First, so that the file's own level for the console wins.
-        why = "# Added by jobscribe: with no handler, a JVM would log nothing.\n"
-        lines[:0] = [why, *(f"{key}={value}\n" for key, value in added.items())]
+        lines[:0] = ["# Added by jobscribe:\n", *(f"{key}={value}\n" for key, value in added.items()), "\n"]
     return LoggerProperties(_with_one_root(levels), _require_small("".join(lines)))
 
 
@@ -96,6 +102,8 @@ def _require_small(text: str) -> str:
 def _entries(text: str) -> Iterator[_Entry]:
     if len(re.findall(r"\\[\r\n]", text)) > MAX_CONTINUED:
         raise UserError(f"has over {MAX_CONTINUED} lines that end in a backslash.", fix="Join some of them.")
+    # A lone backslash continues nothing, but the parser would take a comment after it for a key.
+    text = _LINE.sub(lambda match: " " if match[1] else match[0], text)
     line = 1
     try:
         for element in javaproperties.parse(text):

@@ -56,11 +56,12 @@ def test_waits_for_a_usable_file_and_then_keeps_every_kind_of_java_tool_options(
         '"app.level" the unknown level "LOUD", on line 2' in ask.why_held(job, "PropertiesInvalid")["verdict"]
     )
     assert job.pods() == []
-    latin = base64.b64encode("handlers=\r\ncafé.level:900\r\n".encode("latin-1")).decode()
+    head = "handlers=\r\njava.util.logging.SimpleFormatter.format=$(JOBSCRIBE_JOB) $$ %5$s\r\n"
+    latin = base64.b64encode(f"{head}café.level:900\r\n".encode("latin-1")).decode()
     kubectl.apply(config_map("levels", binaryData={"logger.properties": latin}))
     job.wait_complete()
 
-    file = "handlers=\r\ncaf\\u00e9.level=900\n"
+    file = f"{head}caf\\u00e9.level=900\n"
     for worker, theirs in enumerate([IMAGES_OWN, "-Da=1", "-Db=2"]):
         assert job.log(worker).decode() == f"{theirs} {OURS}\n{file}"
     assert json.loads(job.record("run.json"))["plan"]["levels"] == {"café": "WARNING"}
