@@ -75,7 +75,9 @@ def test_callers_options_are_kept_and_a_folder_may_have_a_space(jvm_cli: Cli) ->
     source = 'class A { public static void main(String[] a) { java.util.logging.Logger.getLogger("a")'
     (jvm_cli.home / "A.java").write_text(source + '.finest(System.getProperty("mine")); } }')
     file = job_file(
-        ["java", "A.java"], config_map(".level=INFO\na.level=finest"), logging={"propertiesFrom": {"name": "c"}}
+        ["java", "A.java"],
+        config_map(".level=INFO\na.level=finest"),
+        logging={"propertiesFrom": {"name": "c"}},
     )
 
     # The class is A and the logger is a: only a line that names the logger gets past the root's level.

@@ -81,6 +81,40 @@ def test_nothing_ties_it_to_the_run() -> None:
     assert "initContainers" not in pod["spec"] and pod["spec"]["imagePullSecrets"] == [{"name": "ours"}]
 
 
+def test_under_mpi_no_variable_is_left_a_placeholder() -> None:
+    group = {"replicas": 2, "workersPerPod": 2, "template": template({"command": ["mpirun", "./work"]})}
+    job = submission(mpi=True, workers=[group])
+
+    mpirun, rank = (environment(rerun_pod(replay_of(job, each), ARCHIVE, suffix="x")) for each in (MASTER, 3))
+
+    assert (mpirun.get("JOBSCRIBE_WORKER_ID"), mpirun["JOBSCRIBE_LOCAL_ID"]) == (None, "0")
+    assert (rank["JOBSCRIBE_WORKER_ID"], rank["JOBSCRIBE_LOCAL_ID"]) == ("3", "1")
+
+
+@pytest.mark.parametrize(
+    ("fields", "shared"),
+    [
+        ({"initContainers": [{"name": "first", "image": "i"}]}, True),
+        ({"initContainers": [{"name": "proxy", "image": "i", "restartPolicy": "Always"}]}, None),
+        ({"hostPID": True}, None),
+        ({"shareProcessNamespace": False}, False),
+    ],
+)
+def test_the_command_is_not_process_1_where_that_harms_nobody(fields, shared) -> None:
+    job = submission(workers=[{"replicas": 1, "template": template(**fields)}])
+
+    assert rerun_pod(replay_of(job, 0), ARCHIVE, suffix="x")["spec"].get("shareProcessNamespace") is shared
+
+
+def test_only_a_worker_with_a_debug_port_loses_its_probes() -> None:
+    probed = template({"livenessProbe": {"exec": {"command": ["false"]}}})
+    job = submission(workers=[{"replicas": 2, "template": probed}], debug={"workers": [1]})
+
+    pods = [rerun_pod(replay_of(job, each), ARCHIVE, suffix="x") for each in (0, 1)]
+
+    assert ["livenessProbe" in pod["spec"]["containers"][0] for pod in pods] == [True, False]
+
+
 def test_a_shell_has_the_jvms_options_and_no_probe() -> None:
     probed = template({"args": ["a b"], "livenessProbe": {"exec": {"command": ["false"]}}})
     job = submission(
@@ -97,7 +131,11 @@ def test_a_shell_has_the_jvms_options_and_no_probe() -> None:
     assert options.startswith("-Djava.util.logging.config.file=") and options.endswith(
         "address=127.0.0.1:5006"
     )
-    assert installer["image"] == "ours:1" and "livenessProbe" not in container
+    assert installer["image"] == "ours:1"
+    undebugged = replay_of(job, 1)
+    pod = rerun_pod(undebugged, ARCHIVE, suffix="x")
+    open_shell(pod, undebugged, tty=True, awaits_line=False)
+    assert "livenessProbe" not in pod["spec"]["containers"][0]
 
 
 def test_each_of_the_users_containers_in_every_pod_has_logger_properties() -> None:

@@ -50,6 +50,8 @@ class Replay:
         slot = max(0, self.worker - self.pods.first_worker) % self.pods.workers_per_pod
         variables = self.pods.variables(slot, master_host=master_host, log_dir=log_dir)
         variables["JOBSCRIBE_ATTEMPT"] = str(self.attempt.attempt if self.attempt else 0)
-        if self.worker != MASTER:
-            variables["JOBSCRIBE_WORKER_ID"] = str(self.worker)
+        variables["JOBSCRIBE_LOCAL_ID"] = str(slot)
+        variables["JOBSCRIBE_WORKER_ID"] = str(self.worker)
+        if self.worker == MASTER:
+            del variables["JOBSCRIBE_WORKER_ID"]
         return variables

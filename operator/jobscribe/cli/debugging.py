@@ -56,8 +56,12 @@ def debug_in_cluster(where: Where, job: str, worker: int, *, port: int | None, l
                 relay.serve(_END_POLL_SECONDS)
                 # A debugger does not need the archive.
                 with suppress(Unreachable):
-                    if not relay.is_busy and (attempt_now := _running_attempt(member, where)):
-                        relay.pod = attempt_now.pod
+                    now = None if relay.is_busy else _running_attempt(member, where)
+                    if now and now.attempt != attempt.attempt:
+                        attempt, relay.pod = now, now.pod
+                        terminal.note(
+                            f"now forwarding to attempt {now.attempt}, in pod {now.pod}; attach again"
+                        )
         except _Ended as ended:
             terminal.say(ended.cause)
 

@@ -62,7 +62,7 @@ def rerun_on_cluster(replay: Replay, where: Where, *, shell: bool, dry_run: bool
     try:
         pod.create(manifest)
         terminal.note(f"made pod {pod.name}")
-        status = _await_start(pod)
+        status = _await_start(pod, kubectl)
         _compare_image(status, replay)
         if port := replay.debug_port:
             terminal.say(
@@ -102,7 +102,7 @@ def _get(pod: LonePod) -> Object:
     raise UserError(f"Pod {pod.name} was deleted.")
 
 
-def _await_start(pod: LonePod) -> Object:
+def _await_start(pod: LonePod, kubectl: str) -> Object:
     """The worker container's status, once it runs or has run."""
     said = {""}
     while True:
@@ -116,12 +116,26 @@ def _await_start(pod: LonePod) -> Object:
             _show_failed_init(found, pod)
             why = finding.message if finding else found["status"].get("message", "")
             raise UserError(f"Pod {pod.name} failed before the program started. {why}".strip())
-        unplaced = unscheduled(found)
-        why = finding.message if finding else f"The scheduler says: {quote(unplaced)}." if unplaced else ""
+        why = finding.message if finding else _awaited(found, kubectl)
         if why not in said:
             said.add(why)
             terminal.warn(f"the rerun waits; Ctrl-C gives it up. {why}")
         time.sleep(_POLL_SECONDS)
+
+
+def _awaited(found: Object, kubectl: str) -> str:
+    if unplaced := unscheduled(found):
+        return f"The scheduler says: {quote(unplaced)}."
+    # One that waits for the master or a peer never ends, once the job has gone.
+    running = [
+        status["name"]
+        for status in found["status"].get("initContainerStatuses", [])
+        if "running" in status["state"] and not status.get("ready") and status["name"] != names.SIDECAR
+    ]
+    if not running:
+        return ""
+    logs = f"{kubectl} logs {found['metadata']['name']} -c {running[-1]}"
+    return f"Init container {running[-1]} is running: {logs}"
 
 
 def _show_failed_init(found: Object, pod: LonePod) -> None:

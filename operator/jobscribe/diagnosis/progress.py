@@ -92,13 +92,18 @@ def debugger_awaited(dossier: Dossier) -> Finding | None:
 
 def debugger_never_came(dossier: Dossier) -> Finding | None:
     latest = {attempt.worker: attempt for attempt in dossier.attempts}.values()
-    stopped = [each for each in latest if each.outcome in (None, Outcome.INTERRUPTED)]
+    # Not one that ended by itself: its debugger may have come and gone unseen.
+    stopped = [
+        each
+        for each in latest
+        if each.outcome in (None, Outcome.INTERRUPTED) or each.reason == "StoppedInPlace"
+    ]
     if not (workers := [each.worker for each in stopped if each.debugger == Debugger.WAITING]):
         return None
     return Finding(
         WAITS_FOR_DEBUGGER,
         sentence(f"the job ended before a debugger had attached to {name_workers(workers)}"),
-        "Attach one with `jobscribe debug` while it runs, or remove debug.wait.",
+        "Attach one with `jobscribe debug` while it runs, or remove debug.wait. Probes go on meanwhile.",
     )
 
 

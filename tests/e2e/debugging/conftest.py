@@ -1,15 +1,32 @@
+"""These tests share a namespace, since its archive takes as long to start as their jobs take to run."""
+
+import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import pytest
 
-from tests.e2e.harness import Jobs, Namespace
+from tests.e2e.harness import Chart, Jobs, Namespace, Target
+from tests.e2e.harness.target import variable
 from tests.e2e.why.asking import Asker
 
 
+@pytest.fixture(scope="session")
+def namespace(target: Target, chart: Chart) -> Iterator[Namespace]:
+    shared = Namespace(target, "debugging")
+    shared.create()
+    yield shared
+    if not os.environ.get(variable("keep")):
+        shared.delete()
+
+
+@pytest.fixture(scope="session")
+def asker(namespace: Namespace, tmp_path_factory: pytest.TempPathFactory) -> Asker:
+    return Asker(namespace, tmp_path_factory.mktemp("debugging"))
+
+
 @pytest.fixture
-def ask(namespace: Namespace, tmp_path: Path) -> Iterator[Asker]:
-    with Asker(namespace, tmp_path) as asker:
+def ask(asker: Asker) -> Iterator[Asker]:
+    with asker:
         yield asker
 
 

@@ -6,8 +6,8 @@ import socket
 from typing import BinaryIO
 
 from tests.cli.command import Running
-from tests.e2e.harness import GATE, Manifest
-from tests.e2e.harness.kubectl import TIMEOUT
+from tests.e2e.harness import GATE, Manifest, pod_spec
+from tests.e2e.harness.kubectl import TIMEOUT, eventually
 from tests.jdk import Jdb
 
 DEBUGPY = """
@@ -49,6 +49,28 @@ def test_example_waits_until_jdb_attaches_and_changes_it(namespace, jvm_jobs, as
     assert job.log(1).endswith(b"The answer is 42\n")
     assert job.log(0).endswith(b"The answer is 41\n") and b"jdwp" not in job.log(0)
     assert forwarder.finish().code == 0
+
+
+def test_follows_a_retry_and_why_tells_of_a_probe_that_ended_the_wait(namespace, jvm_jobs, ask, tmp_path):
+    manifest = jvm_jobs.shell(
+        "twice", "java -version; exit 1", debug={"workers": [0], "wait": True}, backoffLimit=1
+    )
+    probe = {"exec": {"command": ["test", "!", "-e", "/tmp/gate"]}, "periodSeconds": 1, "timeoutSeconds": 60}
+    pod_spec(manifest)["containers"][0]["livenessProbe"] = probe | {"failureThreshold": 1}
+    job = namespace.submit(manifest)
+    forwarder = ask.start("debug", "twice", "-w", "0", "--listen", "0")
+
+    with Jdb(address_from(forwarder), tmp_path / "jdb") as jdb:
+        jdb.expect("main[1]")
+        jdb.tell("cont", "The application exited")
+    forwarder.wait_for_err("now forwarding to attempt 1")
+    eventually(lambda: job.attempts()[-1]["debugger"] == "waiting", "the second JVM to wait")
+    namespace.kubectl.wait_ready("twice-0-0")
+    job.open_gate("0-0")
+
+    job.wait_failed("BackoffLimitExceeded")
+    assert b"before a debugger had attached to worker 0" in ask("why", "twice").out
+    assert "StoppedInPlace" in forwarder.finish().err
 
 
 class Adapter:

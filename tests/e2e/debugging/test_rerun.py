@@ -58,7 +58,8 @@ def test_environment_and_digest_are_the_originals_beside_a_live_job(namespace, j
         "env": [{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
         "envFrom": [{"configMapRef": {"name": "settings"}}],
     }
-    pod_spec(manifest)["terminationGracePeriodSeconds"] = 1
+    # Only a command that heeds SIGTERM lets its pod go before this test gives up.
+    pod_spec(manifest)["terminationGracePeriodSeconds"] = 3000
     manifest["spec"]["logging"] = {"files": ["/var/log/app/*.log"]}
     kubectl("create", "configmap", "settings", "--from-literal=COLOUR=red")
     job = namespace.submit(manifest)
@@ -80,6 +81,7 @@ def test_environment_and_digest_are_the_originals_beside_a_live_job(namespace, j
     assert "the job has not ended" in outcome.err
     wait_no_rerun_is_left(namespace)
     assert job.outcomes() == [(0, None), (1, None)]
+    kubectl("delete", "djob/live", "--wait=false")
 
 
 def test_shell_on_a_terminal_shows_its_prompt_and_knows_its_size(namespace, jobs, ask):
@@ -102,15 +104,19 @@ def test_shell_on_a_terminal_shows_its_prompt_and_knows_its_size(namespace, jobs
     wait_no_rerun_is_left(namespace)
 
 
-def test_a_pod_that_cannot_start_is_explained_and_removed(namespace, jobs, ask):
+def test_a_pod_that_cannot_start_is_explained_and_removed_unless_kept(namespace, jobs, ask):
     manifest = jobs.command("broken", ["./missing"], replicas=1, suspend=True)
     manifest["spec"]["workers"].append({"replicas": 1, "template": jobs.template(["true"])})
     prepare = jobs.template(["sh", "-c", "echo no data; exit 4"], name="prepare")["spec"]["containers"]
     pod_spec(manifest, 1)["initContainers"] = prepare
+    manifest["spec"]["workers"].append({"replicas": 1, "template": jobs.template(["true"])})
+    linger = jobs.template(["sleep", "3600"], name="linger")["spec"]["containers"]
+    pod_spec(manifest, 2)["initContainers"] = linger
     job = namespace.submit(manifest)
     eventually(lambda: "path" in job.status(), "the run to be opened")
 
     missing, unprepared = (ask.start("rerun", "broken", "-w", worker) for worker in range(2))
+    kept = ask.start("rerun", "broken", "-w", "2", "--keep")
 
     outcome = missing.finish()
     assert outcome.code == 1 and "could not start" in outcome.err and "./missing" in outcome.err, outcome
@@ -118,4 +124,9 @@ def test_a_pod_that_cannot_start_is_explained_and_removed(namespace, jobs, ask):
     outcome = unprepared.finish()
     assert (outcome.code, outcome.out) == (1, b"no data\n"), outcome
     assert "Init container prepare" in outcome.err and "code 4" in outcome.err
+    kept.wait_for_err("Init container linger is running")
+    kept.process.send_signal(signal.SIGINT)
+    *_, name = kept.finish().err.split()
+    assert "deletionTimestamp" not in namespace.kubectl.get("pod", name)["metadata"]
+    namespace.kubectl("delete", "pod", name)
     wait_no_rerun_is_left(namespace)

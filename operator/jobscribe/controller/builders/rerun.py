@@ -48,7 +48,7 @@ def rerun_pod(replay: Replay, archive_pod: Object, *, suffix: str) -> Object:
     theirs = container.get("env") or []
     overridden = {entry["name"] for entry in theirs}
     container["env"] = [*(entry for entry in ours if entry["name"] not in overridden), *theirs]
-    for each in [*spec["containers"], *spec.get("initContainers", [])]:
+    for each in [*spec["containers"], *(spec.get("initContainers") or [])]:
         if each.get("env"):
             each["env"] = [_as_in_its_own_pod(entry, replay) for entry in each["env"]]
     if image := replay.image_by_digest:
@@ -60,6 +60,13 @@ def rerun_pod(replay: Replay, archive_pod: Object, *, suffix: str) -> Object:
         if not mount_holding(container, folder):
             _add_folder(spec, container, f"{_FILES_VOLUME}-{number}", folder)
 
+    if replay.debug_port:
+        # They would kill a program that waits for its debugger, or stands at a breakpoint.
+        _remove(container, *_PROBES)
+    if _is_alone(spec) and not spec.get("hostPID"):
+        # The pod's own process 1 then stands in for the tap. A command in that place would ignore SIGTERM,
+        # and its own abort(). Other containers may need to be process 1.
+        spec.setdefault("shareProcessNamespace", True)
     spec["restartPolicy"] = "Never"
     # With no subdomain, the name is not published, and no peer is led here.
     spec.pop("subdomain", None)
@@ -82,14 +89,23 @@ def open_shell(pod: Object, replay: Replay, *, tty: bool, awaits_line: bool) -> 
     container["command"][-own:-own] = ["sh", "-c", script, "sh"]
     # With stdinOnce the shell ends when its client has gone, however that came about.
     container |= {"stdin": True, "stdinOnce": True, "tty": tty}
-    for field in (*_PROBES, "lifecycle"):
-        container.pop(field, None)
+    _remove(container, *_PROBES, "lifecycle")
 
 
 def worker_of(pod: Object, replay: Replay) -> Object:
     name = replay.pods.container["name"]
     container: Object = next(each for each in pod["spec"]["containers"] if each["name"] == name)
     return container
+
+
+def _remove(container: Object, *fields: str) -> None:
+    for field in fields:
+        container.pop(field, None)
+
+
+def _is_alone(spec: Object) -> bool:
+    lasting = [each for each in spec.get("initContainers") or [] if each.get("restartPolicy") == "Always"]
+    return len(spec["containers"]) == 1 and not lasting
 
 
 def _unselected(labels: dict[str, str]) -> dict[str, str]:
