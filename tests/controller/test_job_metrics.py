@@ -43,6 +43,26 @@ def test_an_ended_job_is_not_stalled():
     assert values(metrics, "stalled_jobs") == {("team", "VolumeNotWritable"): 1}
 
 
+def test_a_job_that_once_lost_output_is_not_stalled_until_it_stalls():
+    metrics = JobMetrics()
+    metrics.note(Key("team", "a"), job("LogsFlowing", "False", "LogsIncomplete", 600))
+    assert values(metrics, "stalled_jobs") == {}
+
+    metrics.note(Key("team", "a"), job("LogsFlowing", "False", "ArchiveUnreachable", 600))
+    assert values(metrics, "stalled_since_timestamp_seconds")["team", "ArchiveUnreachable"] >= NOW.timestamp()
+
+
+def test_time_suspended_does_not_count_for_the_next_hold_but_other_holds_add_up():
+    metrics = JobMetrics()
+    for name, first in (("resumed", "Suspended"), ("stuck", "QuotaExceeded")):
+        for reason in (first, "Unschedulable", "Unschedulable"):
+            metrics.note(Key(name, "a"), job("Held", "True", reason, 600))
+
+    since = values(metrics, "held_since_timestamp_seconds")
+    assert since["resumed", "Unschedulable"] >= NOW.timestamp()
+    assert since["stuck", "Unschedulable"] == NOW.timestamp() - 36_000
+
+
 def test_a_failure_outlives_its_job_for_an_hour():
     metrics = JobMetrics()
     for namespace, minutes in (("recent", 59), ("old", 61)):

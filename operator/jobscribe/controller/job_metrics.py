@@ -10,11 +10,14 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from jobscribe.controller.queue import Key
+from jobscribe.controller.status import LOGS_INCOMPLETE
 from jobscribe.controller.submission import Object
 
 _PHASES = ("Pending", "Running", "Succeeded", "Failed")
 # A failure outlives its job, which ttlSecondsAfterFinished may delete before the next scrape.
 _FAILURE_SECONDS = 3600
+# These may last for days with nothing to mend: a hold that someone chose, and output that was lost earlier.
+_LASTING = ("Suspended", LOGS_INCOMPLETE)
 
 
 class _Trouble(NamedTuple):
@@ -41,10 +44,11 @@ class JobMetrics(Collector):
             return
         status = body.get("status", {})
         live = "completionTime" not in status
+        before = self._states.get(key, _State("Pending", None, None))
         self._states[key] = _State(
             status.get("phase", "Pending"),
-            _trouble(status, "Held", "True") if live else None,
-            _trouble(status, "LogsFlowing", "False") if live else None,
+            _following(before.held, _trouble(status, "Held", "True")) if live else None,
+            _following(before.stalled, _trouble(status, "LogsFlowing", "False")) if live else None,
         )
         if failure := _trouble(status, "Failed", "True"):
             labels = key.namespace, failure.reason
@@ -59,8 +63,12 @@ class JobMetrics(Collector):
 
         held = [(key.namespace, state.held) for key, state in self._states.items() if state.held]
         yield from _count_and_oldest("held", "whose Held condition is True", held)
-        stalled = [(key.namespace, state.stalled) for key, state in self._states.items() if state.stalled]
-        yield from _count_and_oldest("stalled", "whose LogsFlowing condition is False", stalled)
+        stalled = [
+            (key.namespace, state.stalled)
+            for key, state in self._states.items()
+            if state.stalled and state.stalled.reason != LOGS_INCOMPLETE
+        ]
+        yield from _count_and_oldest("stalled", "whose output does not reach the volume", stalled)
 
         earliest = time.time() - _FAILURE_SECONDS
         self._last_failures = {labels: at for labels, at in self._last_failures.items() if at > earliest}
@@ -75,6 +83,14 @@ def _trouble(status: Object, kind: str, value: str) -> _Trouble | None:
             since = datetime.fromisoformat(condition["lastTransitionTime"])
             return _Trouble(condition.get("reason", ""), since.timestamp())
     return None
+
+
+def _following(before: _Trouble | None, trouble: _Trouble | None) -> _Trouble | None:
+    """A condition keeps its time when only its reason changes. A day suspended is not a day unschedulable."""
+    if not (before and trouble):
+        return trouble
+    is_new = before.reason in _LASTING and trouble.reason != before.reason
+    return trouble._replace(since=time.time() if is_new else max(trouble.since, before.since))
 
 
 def _count_and_oldest(
