@@ -168,6 +168,17 @@ def test_mpi_ranks_follow_mpirun(tmp_path: Path) -> None:
     assert not timeline.summary.never_started and not timeline.summary.interrupted.attempts
 
 
+def test_mpirun_does_not_add_to_the_failure_of_a_rank(tmp_path: Path) -> None:
+    story = Story(tmp_path, 2, master=True, mpi=True, restart_together=True)
+    story.run(-1, 0, 12, 12, exit_code=7)
+    story.run(0, 1, 10, 10, exit_code=7)
+    story.run(1, 1, 11, 11, **stopped("StoppedByMpirun"))
+    story.run(-1, 20, 23, 23, exit_code=1)
+    summary = story.end(23, "BackoffLimitExceeded").timeline().summary
+    assert (summary.failed.attempts, summary.interrupted.attempts) == (2, 2)
+    assert dict(summary.findings)["Lost to failures"][0].startswith("12.0s in 2 failed attempts")
+
+
 def test_ranks_are_not_unused_if_mpirun_never_came(tmp_path: Path) -> None:
     story = Story(tmp_path, 2, master=True, mpi=True, restart_together=True)
     assert {lane.status for lane in story.end(60, "StartTimeout").timeline().lanes} == {"never started"}

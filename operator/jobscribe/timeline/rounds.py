@@ -16,6 +16,11 @@ class Rounds:
     def __init__(self, info: RunInfo, attempts: Sequence[Timed]) -> None:
         self._info = info
         self._mpiruns = [each for each in attempts if each.record.worker == MASTER]
+        self._failed_by_a_rank = {
+            self._number(each)
+            for each in attempts
+            if info.plan.is_rank(each.record.worker) and each.record.outcome is Outcome.FAILED
+        }
         # When each round was first known to need another.
         self._broken: dict[int, float] = {}
         for each in attempts:
@@ -34,6 +39,12 @@ class Rounds:
         if not info.plan.restart_together and not info.plan.is_rank(record.worker):
             return None if record.outcome is Outcome.SUCCEEDED else attempt.end
         return self._broken.get(self._number(attempt))
+
+    def is_own_failure(self, attempt: Timed) -> bool:
+        """mpirun exits with the code of a rank that has failed, which is not a second failure."""
+        record = attempt.record
+        repeats_a_ranks = record.worker == MASTER and record.attempt in self._failed_by_a_rank
+        return record.outcome is Outcome.FAILED and not repeats_a_ranks
 
     def _breaks(self, attempt: Timed) -> bool:
         info, record = self._info, attempt.record

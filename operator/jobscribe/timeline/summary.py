@@ -89,9 +89,9 @@ class Tally:
                 waited[span.attempt] += span.seconds
         self._all_running += sum(ran.values())
         for place, attempt in enumerate(attempts):
-            record, number = attempt.record, attempt.record.attempt
+            number = attempt.record.attempt
             following = attempts[place + 1].record.attempt if place + 1 < len(attempts) else number + 1
-            if record.outcome is Outcome.FAILED:
+            if self._rounds.is_own_failure(attempt):
                 self._failed = _more(self._failed, ran[number], waited[following])
             elif self._rounds.retry_due(attempt) is not None:
                 self._interrupted = _more(self._interrupted, ran[number], waited[following])
