@@ -2,7 +2,8 @@
 
     from tests.browser import browser, page  # noqa: F401
 
-A test fails if its page throws, breaks its Content-Security-Policy, or asks for anything beyond loopback.
+A test fails if its page throws, logs an error, has a request fail, or asks for anything beyond loopback.
+One that provokes an error names it first: `may_fail(page, "status of 400")`.
 """
 
 import fcntl
@@ -13,9 +14,18 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 import pytest
-from playwright.sync_api import Browser, ConsoleMessage, Page, Request, expect, sync_playwright
+from playwright.sync_api import (
+    Browser,
+    BrowserContext,
+    ConsoleMessage,
+    Page,
+    Request,
+    expect,
+    sync_playwright,
+)
 
 from tests.machine import lacking
 
@@ -32,6 +42,7 @@ _FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
 ]
 _PATIENCE_MS = 30_000
+_EXCUSES: WeakKeyDictionary[BrowserContext, list[str]] = WeakKeyDictionary()
 
 
 def find_chromium() -> str:
@@ -55,6 +66,11 @@ def _on_path() -> str:
     return next(filter(None, map(shutil.which, _NAMES)), "")
 
 
+def may_fail(page: Page, *words: str) -> None:
+    """From now on, the test passes over errors in the console that hold any of these."""
+    _EXCUSES[page.context].extend(words)
+
+
 # Not for the whole session: Playwright keeps an event loop running, beside which no asyncio test can start.
 @pytest.fixture(scope="module")
 def browser() -> Iterator[Browser]:
@@ -71,18 +87,20 @@ def page(browser: Browser) -> Iterator[Page]:
     context = browser.new_context(viewport={"width": 1280, "height": 800}, timezone_id="UTC", locale="en-GB")
     context.set_default_timeout(_PATIENCE_MS)
     faults: list[str] = []
+    excuses = _EXCUSES[context] = []
 
     def check_request(request: Request) -> None:
         if urlsplit(request.url).hostname not in (None, "localhost", "127.0.0.1"):
             faults.append(f"asked for {request.url}")
 
     def check_message(message: ConsoleMessage) -> None:
-        if "Content Security Policy" in message.text:
-            faults.append(message.text)
+        # Chromium logs each request that fails or is refused, and each breach of the page's policy.
+        if message.type == "error" and not any(words in message.text for words in excuses):
+            faults.append(f"{message.text} ({message.location['url']})")
 
     context.on("request", check_request)
     context.on("console", check_message)
     context.on("weberror", lambda thrown: faults.append(thrown.error.stack or thrown.error.message))
     yield context.new_page()
     context.close()
-    assert not faults
+    assert not faults, "\n".join(faults)

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import Page, expect
 
 from jobscribe.api import names
-from tests.browser import browser, page  # noqa: F401
+from tests.browser import browser, may_fail, page  # noqa: F401
 from tests.cli.command import Cli
 from tests.e2e.harness import GATE, Jobs, Namespace, claim, pod_spec
 from tests.e2e.harness.kubectl import TIMEOUT, eventually
@@ -20,6 +20,7 @@ from tests.e2e.test_cli import ARCHIVE, cli, held_by_selector  # noqa: F401
 from tests.web.serving import Ui
 
 SLOW_MS = TIMEOUT * 1000
+ARCHIVE_AWAY = "status of 503"
 STEADY = r"""
 i=0; until [ -e /tmp/gate ]; do echo "line $i"; i=$((i+1)); sleep 0.2; done
 printf '\033[31mgave up after %d\033[0m\n' $i >&2; exit 3
@@ -28,6 +29,7 @@ printf '\033[31mgave up after %d\033[0m\n' $i >&2; exit 3
 
 @pytest.fixture
 def ui(cli: Cli) -> Iterator[Ui]:
+    """Name it before `page`, so that the page is closed first and does not find it gone."""
     with closing(Ui(cli)) as started:
         yield started
 
@@ -40,8 +42,9 @@ def keep_away(namespace: Namespace, pod: str) -> None:
 
 
 def test_a_run_is_followed_through_a_restart_of_the_archive_and_read_after_its_job(
-    page: Page, ui: Ui, cli: Cli, namespace: Namespace, jobs: Jobs
+    ui: Ui, page: Page, cli: Cli, namespace: Namespace, jobs: Jobs
 ) -> None:
+    may_fail(page, ARCHIVE_AWAY)
     job = namespace.submit(jobs.shell("steady", STEADY, backoffLimit=0))
     page.goto(ui.url)
     page.get_by_role("link", name="steady").click()
@@ -87,8 +90,9 @@ def test_a_run_is_followed_through_a_restart_of_the_archive_and_read_after_its_j
 
 
 def test_held_jobs_and_every_claim_are_shown(
-    page: Page, ui: Ui, cli: Cli, namespace: Namespace, jobs: Jobs
+    ui: Ui, page: Page, cli: Cli, namespace: Namespace, jobs: Jobs
 ) -> None:
+    may_fail(page, ARCHIVE_AWAY)
     stuck = jobs.shell("stuck", GATE)
     pod_spec(stuck)["nodeSelector"] = {"no-such": "node"}
     namespace.kubectl.apply(claim("own"))

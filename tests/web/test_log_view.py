@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 from playwright.sync_api import Locator, Page, expect
 
+from tests.browser import may_fail
 from tests.cli.command import Cli
 from tests.record.volumes import ERR, TestRun, numbered
 from tests.waiting import wait_for
@@ -215,6 +216,7 @@ def test_a_search_steps_through_matches_that_can_be_shared(page: Page, cli: Cli,
     expect(status).to_contain_text("200 matches in the last")
     page.get_by_role("button", name="More").click()
     expect(status).to_contain_text("Matches 201\u2013399 in all")
+    may_fail(page, "status of 400")
     field.fill("(")
     field.press("Enter")
     expect(page.locator(".matches")).to_contain_text("is not a regular expression")
@@ -244,6 +246,7 @@ def test_it_says_when_it_is_cut_off_and_goes_on_where_it_was(page: Page, cli: Cl
     page.goto(f"{ui.url}{path_of(run)}/logs/0")
     expect(lines(page)).to_have_text(["before"])
 
+    may_fail(page, "net::ERR_")
     ui.close()
     run.write(0, b"meanwhile\n")
     expect(page.locator("#connection")).to_contain_text("Cut off since")

@@ -10,6 +10,7 @@ from playwright.sync_api import Locator, Page, expect
 
 from jobscribe.record.journal import Kind
 from jobscribe.record.model import Result
+from tests.browser import may_fail
 from tests.cli.command import Cli
 from tests.record.volumes import START, TestRun, numbered
 from tests.timeline.stories import Story, large_run
@@ -90,6 +91,42 @@ def test_a_click_on_the_timeline_opens_the_log_at_that_moment(page: Page, cli: C
     assert 400 < moment < 600 and 0 <= int(marked.text_content().split()[1]) - moment < 1
 
 
+def test_the_timelines_view_is_shared_and_is_as_it_was_after_back(page: Page, cli: Cli, ui: Ui) -> None:
+    story = Story(cli.folder, 60, job="zoomed")
+    for worker in range(60):
+        story.run(worker, 0, 100 - worker, 100 - worker)
+    address = f"{ui.url}/jobs/zoomed/{story.end(100).info.run}"
+    page.goto(address + "?zoom=nonsense&order=constructor")
+    page.get_by_label("Order of workers").select_option("By end")
+    page.get_by_role("button", name="Tall rows").click()
+    page.get_by_role("button", name="Zoom in").click()
+    page.get_by_role("application").focus()
+    page.keyboard.press("Home")
+    page.locator("main").evaluate("element => element.scrollTop = 150")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile("/logs/59"))
+
+    page.go_back()
+    expect(page).to_have_url(address + "?zoom=25-75&order=By+end&tall=1")
+    expect(page.locator("main")).to_have_js_property("scrollTop", 150)
+    expect(page.get_by_label("Order of workers")).to_have_value("By end")
+    page.get_by_role("navigation", name="Details").get_by_role("link", name="Files").click()
+    page.reload()
+    page.get_by_role("button", name="Zoom in").click()
+    expect(page).to_have_url(address + "?tab=files&zoom=37.5-62.5&order=By+end&tall=1")
+
+
+def test_an_mpi_runs_logs_open_at_its_first_rank(page: Page, cli: Cli, ui: Ui) -> None:
+    story = Story(cli.folder, 4, job="ranks", master=True, mpi=True)
+    for worker in range(-1, 4):
+        story.run(worker, 0, 5, 5)
+    story.end(5)
+    page.goto(f"{ui.url}/jobs/ranks/latest")
+    page.get_by_role("link", name="Logs", exact=True).click()
+    expect(page.get_by_role("region", name="Log of worker 0")).to_be_visible()
+    expect(page.get_by_text("of 0\u20133")).to_be_visible()
+
+
 def test_a_live_run_is_kept_up_to_date_and_older_runs_are_listed(page: Page, cli: Cli, ui: Ui) -> None:
     older = TestRun(cli.folder, "nightly").close(Result.FAILED)
     run = TestRun(cli.folder, "nightly", created=START + timedelta(days=1))
@@ -106,6 +143,7 @@ def test_a_live_run_is_kept_up_to_date_and_older_runs_are_listed(page: Page, cli
 
     page.goto(f"{ui.url}/jobs/nightly/last-failed")
     expect(page).to_have_url(ui.url + path_of(older))
+    may_fail(page, "status of 400")
     page.goto(f"{ui.url}/jobs/nightli/latest")
     expect(page.locator("main")).to_contain_text("Did you mean nightly?")
 

@@ -1,10 +1,11 @@
 // Draws a jobscribe.timeline.model.Timeline.
 //
-//   const picture = jobscribeTimeline(element, timeline, {onOpen(worker, attempt, isoTime) {}});
+//   const picture = jobscribeTimeline(element, timeline, {onOpen(worker, attempt, isoTime) {}, view, onView(view) {}});
 //   picture.update(newerTimeline);
 //   picture.destroy();
 //
 // onOpen gets the time by the worker's node's clock, as its log has it. Its attempt is null if the worker never started.
+// A view has zoom, order and tall, as words for an address, each null at its default. onView gets it when it changes.
 // Names reach the page only as text nodes and canvas text, and styles only through the CSSOM.
 (function () {
   "use strict";
@@ -323,7 +324,7 @@
       lines.push([`${mark.node ? `On ${mark.node}, it` : "It"} ${mark.ending}.`]);
       const used = [];
       if (mark.cpu_seconds !== null) used.push(`${spanText(mark.cpu_seconds)} of CPU`);
-      if (mark.peak_memory_bytes !== null) used.push(`${sizeText(mark.peak_memory_bytes)} at its peak`);
+      if (mark.peak_memory_bytes !== null) used.push(`${sizeText(mark.peak_memory_bytes)} in its largest process`);
       if (used.length) lines.push([used.join(", ")]);
     }
     return lines;
@@ -388,7 +389,7 @@
       on(matchMedia("(prefers-color-scheme: dark)"), "change", redraw);
       on(window, "resize", redraw);
       on(this.scroller, "scroll", redraw);
-      on(this.order, "change", () => this.arrange());
+      on(this.order, "change", () => (this.arrange(), this.onView?.(this.words)));
       on(this.plot, "pointerdown", (event) => this.press(event));
       on(this.plot, "pointermove", (event) => this.move(event));
       on(this.plot, "pointerup", (event) => this.release(event));
@@ -433,9 +434,23 @@
       this.draw();
     }
 
+    get words() {
+      const zoom = this.view?.map((time) => Number(time.toFixed(3))).join("-") ?? null;
+      return { zoom, order: this.order.selectedIndex ? this.order.value : null, tall: this.tall ? "1" : null };
+    }
+
+    set words({ zoom, order, tall }) {
+      const [from, to] = (zoom ?? "").split("-").map(Number);
+      if (Object.hasOwn(ORDERS, order)) this.order.value = order;
+      this.tall = tall === "1" && !this.tallButton.hidden;
+      if (from < to) this.show(from, to);
+      this.arrange();
+    }
+
     setTall(tall) {
       this.tall = tall;
       this.draw();
+      this.onView?.(this.words);
     }
 
     // Drawing
@@ -504,6 +519,7 @@
       this.view = length >= seconds ? null : [start, start + length];
       this.tip.hidden = true;
       this.draw();
+      this.onView?.(this.words);
     }
 
     zoom(factor, about) {
@@ -668,9 +684,11 @@
     }
   }
 
-  window.jobscribeTimeline = function (element, timeline, { onOpen } = {}) {
+  window.jobscribeTimeline = function (element, timeline, { onOpen, view, onView } = {}) {
     const picture = new Picture(element, onOpen);
     picture.update(timeline);
+    if (view) picture.words = view;
+    picture.onView = onView;
     return { update: (newer) => picture.update(newer), destroy: () => picture.destroy() };
   };
 })();

@@ -1,7 +1,7 @@
 // The controls that choose which log is shown, and which of its lines.
 import { go, logPath, query } from "./address.js";
 import { h, select, setChoices } from "./dom.js";
-import { capital, count, parseWorker, workerWord } from "./format.js";
+import { capital, parseWorker, workerWord } from "./format.js";
 import { endingOf } from "./log-words.js";
 
 const STREAMS = [
@@ -48,7 +48,7 @@ export class LogTools {
     const hasLevels = Object.keys(page?.levels ?? {}).length > 0;
     if (page) {
       this.#range = page.members;
-      this.total.textContent = `of ${count(page.members[1] + 1)}`;
+      this.total.textContent = page.members[1] ? `of 0–${page.members[1]}` : "";
     }
     this.steps.forEach((button, side) =>
       button.setAttribute("aria-disabled", this.worker === this.#range[side]),

@@ -1,5 +1,5 @@
 // One worker's log: ties the tools, the window and the search to each other and to the address.
-import { apiPath, isForBrowser, logPath, query, runPath, setQuery } from "./address.js";
+import { ADDRESS_MS, apiPath, isForBrowser, logPath, query, runPath, setQuery } from "./address.js";
 import { Refusal, get } from "./api.js";
 import { fill, h, problem, refill } from "./dom.js";
 import { workerTitle } from "./format.js";
@@ -13,8 +13,6 @@ import * as words from "./log-words.js";
 import { showTrail } from "./trail.js";
 
 const SLIDER_STEPS = 1000;
-// Browsers refuse to change the address many times a second.
-const ADDRESS_MS = 300;
 const NOWHERE = { at: null, from: null, time: null };
 
 export async function showLog(main, asked, worker, signal) {

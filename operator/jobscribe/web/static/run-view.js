@@ -1,5 +1,5 @@
 // A run's page: the verdict, the timeline, and tabs for its workers, journal and files.
-import { apiPath, go, isForBrowser, logPath, query, runPath, setQuery, withQuery } from "./address.js";
+import { apiPath, go, isForBrowser, logPath, query, runPath, setQuery, setQuerySoon, withQuery } from "./address.js";
 import { get, poll, refusals, turns } from "./api.js";
 import { badge, fill, h, problem, refill } from "./dom.js";
 import { filesTab } from "./files-tab.js";
@@ -25,8 +25,9 @@ export async function showRun(main, asked, signal) {
   let run = asked;
   let overview;
   let updateTab;
-  // The timeline moves the tabs when it comes.
-  let showTab = Boolean(query().tab);
+  const showTab = Boolean(query().tab);
+  // The timeline moves what is below it when it comes.
+  let isPlaced = false;
   showTrail(run);
   fill(main, head, why, rest);
 
@@ -46,10 +47,13 @@ export async function showRun(main, asked, signal) {
       const [picture, tabs] = [h("div.picture"), h("section")];
       fill(rest, h("section", { "aria-label": "Timeline" }, h("h2", null, "Timeline"), picture), tabs);
       const onDrawn = () => {
-        if (!showTab) return;
-        showTab = false;
-        tabs.scrollIntoView();
-        if (!tabs.contains(document.activeElement)) tabs.querySelector("[aria-current=true]").focus();
+        if (isPlaced) return;
+        isPlaced = true;
+        if (history.state) main.scrollTop = history.state.top;
+        else if (showTab) {
+          tabs.scrollIntoView();
+          if (!tabs.contains(document.activeElement)) tabs.querySelector("[aria-current=true]").focus();
+        }
       };
       showTimeline(picture, run, { isSettled: () => overview.settled, onDrawn }, signal).catch(
         refusals((error) => fill(picture, problem(error))),
@@ -70,7 +74,9 @@ function heading(run, { row, info, seconds, explanation }) {
         : `${duration(Math.round(seconds))} ago`.replace(".0s", "s")),
     counted(workers, "worker") + (info?.plan.mpi ? " and mpirun" : info?.plan.master ? " and a master" : ""),
   ];
-  const first = explanation.first_failure?.attempt.worker ?? (info?.plan.master ? MASTER : 0);
+  // mpirun's own log is mostly empty.
+  const usual = info?.plan.master && !info.plan.mpi ? MASTER : 0;
+  const first = explanation.first_failure?.attempt.worker ?? usual;
   return [
     h(
       "div",
@@ -98,12 +104,13 @@ function heading(run, { row, info, seconds, explanation }) {
 async function showTimeline(element, run, { isSettled, onDrawn }, signal) {
   let picture;
   const onOpen = (worker, attempt, time) => go(logPath(run, worker, { time }));
+  const onView = (view) => setQuerySoon(view, signal);
   signal.addEventListener("abort", () => picture?.destroy());
   await poll(5000, signal, async () => {
     const isLast = isSettled();
     const timeline = await get(apiPath(run, "timeline"), signal);
     if (picture) picture.update(timeline);
-    else picture = window.jobscribeTimeline(element, timeline, { onOpen });
+    else picture = window.jobscribeTimeline(element, timeline, { onOpen, onView, view: query() });
     onDrawn();
     return !isLast;
   });
@@ -130,7 +137,9 @@ function showTabs(element, run, first, signal) {
   function choose(event) {
     if (isForBrowser(event)) return;
     event.preventDefault();
+    const { zoom, order, tall } = query();
     history.replaceState(null, "", event.currentTarget.href);
+    setQuery({ zoom, order, tall });
     open();
   }
 
