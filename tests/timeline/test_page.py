@@ -93,7 +93,7 @@ def test_keys_and_clicks_open_the_log_by_its_nodes_clock(page: Page, tmp_path: P
     assert page.evaluate("opened") == [
         [1, 1, "2026-03-01T14:31:50.000Z"],
         [2, None, "2026-03-01T14:30:00.000Z"],
-        [1, 0, "2026-03-01T14:31:40.000Z"],
+        [1, 0, None],
     ]
 
     page.evaluate("picture.update({...data, notes: ['newer']})")

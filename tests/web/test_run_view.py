@@ -13,6 +13,7 @@ from jobscribe.record.model import Result
 from tests.browser import may_fail
 from tests.cli.command import Cli
 from tests.record.volumes import START, TestRun, numbered
+from tests.timeline.pictures import place_of
 from tests.timeline.stories import Story, large_run
 from tests.web.serving import Ui, path_of
 
@@ -89,6 +90,26 @@ def test_a_click_on_the_timeline_opens_the_log_at_that_moment(page: Page, cli: C
     minutes, seconds = re.search(r"time=.*T12%3A(\d\d)%3A([\d.]+)Z", page.url).groups()
     moment = 60 * int(minutes) + float(seconds)
     assert 400 < moment < 600 and 0 <= int(marked.text_content().split()[1]) - moment < 1
+
+
+def test_a_click_on_a_failure_opens_that_attempts_last_lines(page: Page, cli: Cli, ui: Ui) -> None:
+    run = TestRun(cli.folder, "retried", workers=1)
+    run.write(0, numbered(0, 200) + b"last words\n", time=49)
+    run.end_attempt(0, code=1)
+    run.write(0, numbered(200, 400), attempt=1, time=61)
+    run.close()
+    story = Story(cli.folder, job="retried", start=START)
+    story.change(run=run.info.run)
+    story.paths = run.paths
+    story.run(0, 0, 50, 50, exit_code=1)
+    story.run(0, 60, 100, 100)
+    timeline = story.end(100).timeline()
+    page.goto(ui.url + path_of(run))
+
+    page.locator(".jt-lanes").scroll_into_view_if_needed()
+    page.mouse.click(*place_of(page, timeline, 0, 50))
+    expect(page.locator(".lines .text").last).to_have_text("last words")
+    expect(page.locator(".lines .text").last).to_be_in_viewport()
 
 
 def test_the_timelines_view_is_shared_and_is_as_it_was_after_back(page: Page, cli: Cli, ui: Ui) -> None:

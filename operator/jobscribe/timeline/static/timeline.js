@@ -4,7 +4,8 @@
 //   picture.update(newerTimeline);
 //   picture.destroy();
 //
-// onOpen gets the time by the worker's node's clock, as its log has it. Its attempt is null if the worker never started.
+// onOpen gets the time by the worker's node's clock, as its log has it, or null for the attempt's end.
+// Its attempt is null if the worker never started.
 // A view has zoom, order and tall, as words for an address, each null at its default. onView gets it when it changes.
 // Names reach the page only as text nodes and canvas text, and styles only through the CSSOM.
 (function () {
@@ -617,7 +618,9 @@
     open(lane, span, time) {
       const mark = span ? markFor(lane, span) : (lane.marks.findLast((each) => each.start <= time) ?? lane.marks[0]);
       const moment = mark ? clamp(time, mark.start, mark.end) + mark.clock_offset : time;
-      this.onOpen?.(lane.worker, mark?.attempt ?? null, new Date(Date.parse(this.timeline.origin) + moment * 1000).toISOString());
+      const isoTime = new Date(Date.parse(this.timeline.origin) + moment * 1000).toISOString();
+      // The first line after a failure would be the next attempt's.
+      this.onOpen?.(lane.worker, mark?.attempt ?? null, mark?.outcome && time >= mark.end ? null : isoTime);
     }
 
     // The keyboard

@@ -103,7 +103,7 @@ function heading(run, { row, info, seconds, explanation }) {
 
 async function showTimeline(element, run, { isSettled, onDrawn }, signal) {
   let picture;
-  const onOpen = (worker, attempt, time) => go(logPath(run, worker, { time }));
+  const onOpen = (worker, attempt, time) => go(logPath(run, worker, time ? { time } : { attempt }));
   const onView = (view) => setQuerySoon(view, signal);
   signal.addEventListener("abort", () => picture?.destroy());
   await poll(5000, signal, async () => {
