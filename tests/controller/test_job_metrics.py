@@ -1,4 +1,5 @@
 from datetime import timedelta
+from types import SimpleNamespace
 
 from jobscribe.controller.conditions import timestamp
 from jobscribe.controller.job_metrics import JobMetrics
@@ -63,7 +64,8 @@ def test_time_suspended_does_not_count_for_the_next_hold_but_other_holds_add_up(
     assert since["stuck", "Unschedulable"] == NOW.timestamp() - 36_000
 
 
-def test_a_failure_outlives_its_job_for_an_hour():
+def test_a_failure_outlives_its_job_for_an_hour(monkeypatch):
+    monkeypatch.setattr("jobscribe.controller.job_metrics.time", SimpleNamespace(time=NOW.timestamp))
     metrics = JobMetrics()
     for namespace, minutes in (("recent", 59), ("old", 61)):
         metrics.note(Key(namespace, "a"), job("Failed", "True", "DeadlineExceeded", minutes))
