@@ -53,6 +53,7 @@ int signal_ranks(int number);
 
 // mpi_ssh.c
 int prepare_passwd(const char *folder);
+char *find_in(const char *folders, const char *name);
 char *find_program(const char *name);
 char *find_sshd(void);
 void write_ssh_files(const char *keys);

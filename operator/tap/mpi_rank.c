@@ -110,7 +110,17 @@ static _Noreturn void run_uncaptured(char **command) {
     become_program(command);
 }
 
+// Open MPI looks in --path before PATH, and in the working directory after it, but passes the bare name on.
+static char *locate(char *name) {
+    if (strchr(name, '/')) return name;
+    const char *first = getenv("OMPI_exec_path");
+    char *found = first ? find_in(first, name) : NULL;
+    if (!found && !find_program(name)) found = find_in(".", name);
+    return found ?: name;
+}
+
 int run_rank(char **command) {
+    command[0] = locate(command[0]);
     int rank = own_rank(), signals = catch_signals();
     if (rank < 0) run_uncaptured(command);
     pid_t stand_in = getpid(), tap = fork();

@@ -51,11 +51,12 @@ int prepare_passwd(const char *folder) {
     return 0;
 }
 
-static char *find_in(const char *folders, const char *name) {
+char *find_in(const char *folders, const char *name) {
     char *rest = text_of("%s", folders);
     for (char *folder; (folder = strsep(&rest, ":"));) {
         char *path = text_of("%s/%s", *folder ? folder : ".", name);
-        if (access(path, F_OK) == 0) return path;
+        struct stat status;
+        if (stat(path, &status) == 0 && !S_ISDIR(status.st_mode)) return path;
         free(path);
     }
     return NULL;
@@ -122,11 +123,14 @@ bool sshd_listens(void) {
     return fd >= 0 && close(fd) == 0;
 }
 
+// Returns the full name. The user's own --host may give a pod's name alone, which DNS does not know.
 static const char *host_among(char **arguments) {
     struct hosts hosts = read_hosts();
     for (; *arguments; arguments++) {
+        size_t length = strlen(*arguments);
         for (int i = 0; i < hosts.count; i++) {
-            if (strcmp(*arguments, hosts.names[i]) == 0) return *arguments;
+            const char *name = hosts.names[i];
+            if (strncmp(*arguments, name, length) == 0 && (!name[length] || name[length] == '.')) return name;
         }
     }
     return NULL;

@@ -78,7 +78,8 @@ static void explain_missing_interpreter(const char *path) {
 
 static int explain_failure(const char *path, int cause) {
     struct stat status;
-    bool exists = stat(path, &status) == 0;
+    // A bare name was looked for on PATH, so a file of that name in the working directory says nothing.
+    bool exists = strchr(path, '/') && stat(path, &status) == 0;
     // A whole command line in one word may hold a Secret's value, from $(NAME).
     int shown = (int)strcspn(path, exists ? "" : " \t\n");
     dprintf(STDERR_FILENO, "jobscribe: cannot run '%.*s%s': ", shown, path, path[shown] ? " ..." : "");

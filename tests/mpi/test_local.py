@@ -1,4 +1,4 @@
-"""`mpi: true` with --local. tests/e2e/test_mpi.py has what needs several pods."""
+"""`mpi: true` with --local. tests/e2e/coupled/test_mpi.py has what needs several pods."""
 
 import json
 import subprocess
@@ -176,6 +176,19 @@ def test_a_script_may_call_mpirun_again_and_forgive_a_failure(tmp_path: Path) ->
         (0, 1): SUCCEEDED,
         (1, 0): SUCCEEDED,
     }
+
+
+@pytest.mark.usefixtures("openmpi")
+def test_a_ranks_program_is_found_wherever_mpirun_would_find_it(tmp_path: Path) -> None:
+    (tmp_path / "bin").mkdir()
+    for name in ("solver", "bin/date", "date"):
+        (tmp_path / name).write_text(f"#!/bin/sh\necho {name}\n")
+        (tmp_path / name).chmod(0o755)
+    script = "mpirun -np 1 solver; mpirun -np 1 --path $PWD/bin date; mpirun -np 1 date +PATH"
+
+    done = run(tmp_path, ["sh", "-c", script])
+
+    assert done.log(0) == b"solver\nbin/date\nPATH\n"
 
 
 @pytest.mark.usefixtures("openmpi")

@@ -135,6 +135,12 @@ def test_a_command_that_cannot_run_is_explained(
     assert (tapped.ending().how, tapped.ending().exit_code) == (How.NOT_STARTED, code)
 
 
+def test_a_command_that_is_only_in_the_working_directory_is_not_found(taps: Taps) -> None:
+    (taps.folder / "script").write_text("#!/bin/sh\n")
+
+    assert b"command not found" in taps.run(["script"], env=taps.env | {"PATH": "/nowhere"}).result()[2]
+
+
 def test_an_explanation_longer_than_the_pipe_does_not_hang(taps: Taps) -> None:
     tapped = taps.run(["missing"], permit=False, env=taps.env | {"PATH": "/nowhere:" * 2000})
     pipe = os.open(tapped.folder / "stderr", os.O_RDONLY | os.O_NONBLOCK)
