@@ -1,5 +1,7 @@
 """The ledger's rules under mpi, for what a real run shows only by chance."""
 
+from datetime import timedelta
+
 import pytest
 
 from jobscribe.api.job import parse_job
@@ -99,6 +101,61 @@ def test_a_pod_killed_for_memory_is_blamed_though_its_round_was_stopped_first():
 
     assert killed.outcome is Outcome.FAILED
     assert verdict_text(run).startswith("Worker 1 was killed for lack of memory")
+
+
+def test_a_killed_ranks_record_says_that_its_terminal_may_have_held_output():
+    run = mpi_run()
+    mpirun, killed, crashed = map(run.ask, (MASTER, 0, 1))
+
+    assert run.end(killed, None, How.KILLED, signal=9).shortfalls == [
+        "its last bytes may be missing, since its container was killed"
+    ]
+    assert not run.end(crashed, None, signal=9).shortfalls
+    assert not run.end(mpirun, None, How.KILLED, signal=9).shortfalls
+
+
+@pytest.mark.parametrize("mpi", [True, False])
+@pytest.mark.parametrize(
+    ("seconds_later", "clock_offset", "interrupted", "reason"),
+    [
+        (-1, 0, False, "StoppedInPlace"),
+        (1, 0, False, "RoundEnded"),
+        (-1, -2, False, "RoundEnded"),
+        (-1, 0, True, "RoundEnded"),
+    ],
+)
+def test_a_probes_kill_is_blamed_though_the_failure_that_followed_ended_the_round(
+    mpi, seconds_later, clock_offset, interrupted, reason
+):
+    run = mpi_run(backoff_limit=0) if mpi else Run(master=True, together=True, backoff_limit=0)
+    peer, stopped = map(run.ask, (MASTER, 1))
+    run.tick(10)
+    failed = run.end(peer, 1)
+    stopped = stopped.model_copy(update={"clock_offset_seconds": clock_offset})
+    run.ledger = Ledger(run.ledger.info, [failed, stopped])
+    run.steer(stop_round=0, round_interrupted=interrupted)
+
+    run.now = failed.ended + timedelta(seconds=seconds_later - 1)
+    stopped = run.end(stopped, None, signal=15, stop_requested=True, pod_leaving=True)
+
+    assert stopped.reason == reason
+    assert run.steer(no_pods=True).failures == (not interrupted)
+    if not interrupted:
+        assert verdict_text(run).startswith("Worker 1" if reason == "StoppedInPlace" else "The master")
+
+
+def test_a_stop_that_turns_out_to_be_an_eviction_costs_nothing():
+    run = mpi_run(backoff_limit=0)
+    mpirun, rank = map(run.ask, (MASTER, 1))
+    run.tick(10)
+    run.end(mpirun, 1)
+    run.steer(stop_round=0)
+    run.tick(-5)
+    assert run.end(rank, None, signal=15, stop_requested=True, pod_leaving=True).reason == "StoppedInPlace"
+
+    view = run.steer(disrupted_pods={rank.pod_uid: "TerminationByKubelet"}, no_pods=True)
+
+    assert (view.failures, run.verdict) == (0, None)
 
 
 def test_mpirun_is_blamed_for_its_own_failure_and_not_an_earlier_rounds_rank():

@@ -135,6 +135,8 @@ class Ledger:
         # Another attempt may already run in an abandoned one's place, so its outcome stands.
         if attempt.outcome is None:
             result, reason = outcome.judge(ending, self.info, worker)
+            if reason == outcome.ROUND_ENDED and self._stopped_before_round_broke(attempt, ending):
+                result, reason = Outcome.FAILED, outcome.STOPPED_IN_PLACE
             attempt = attempt.model_copy(update={"outcome": result, "reason": reason})
         self._update(
             attempt,
@@ -146,7 +148,9 @@ class Ledger:
             peak_memory_bytes=None if ending.peak_memory_kib is None else ending.peak_memory_kib * 1024,
             working_dir=ending.working_dir or attempt.working_dir,
             stalled_seconds=ending.stalled_ns / 1e9,
-            tail_uncertain=ending.how is How.UNWITNESSED,
+            # The sidecar can empty a killed tap's pipes, but not the terminal that is a rank's stdout.
+            tail_uncertain=ending.how is How.UNWITNESSED
+            or (ending.how is How.KILLED and self.info.plan.is_rank(worker)),
             files_incomplete=ending.files_incomplete,
         )
         self.measure(worker, number, position)
@@ -321,6 +325,18 @@ class Ledger:
     def _round_broken(self) -> bool:
         return any(verdict.breaks_round(attempt, self.info) for attempt in self._round())
 
+    def _stopped_before_round_broke(self, attempt: Attempt, ending: Ending) -> bool:
+        """A probe's kill makes the peers crash, and the round's end then hides that the pod was staying."""
+        taken_away = self.info.round.interrupted or attempt.disrupted or attempt.pod_uid in self._disruptions
+        if taken_away or not ending.stop_requested:
+            return False
+        ended = _by_archives_clock(attempt, from_ns(ending.time_ns))
+        breaks = [each for each in self._round() if verdict.breaks_round(each, self.info)]
+        return bool(breaks) and all(
+            each.outcome is Outcome.FAILED and each.ended and ended < _by_archives_clock(each, each.ended)
+            for each in breaks
+        )
+
     def _end_round(self, now: datetime) -> None:
         current, attempts = self.info.round, self._round()
         failures = verdict.counted_failures(attempts, self.info)
@@ -328,6 +344,10 @@ class Ledger:
             attempt.outcome is Outcome.INTERRUPTED
             and attempt.reason not in (outcome.ROUND_ENDED, STOPPED_BY_MPIRUN, "NeverStarted")
             for attempt in attempts
+        )
+        # A kubelet that evicts a pod says so only once it has stopped it.
+        interrupted |= any(
+            each.reason == outcome.STOPPED_IN_PLACE and each.pod_uid in self._disruptions for each in attempts
         )
         failed = bool(failures) and not interrupted
         if failed:
@@ -363,6 +383,10 @@ class Ledger:
         updated = attempt.model_copy(update=fields)
         if updated != attempts[position]:
             attempts[position] = self._changes[attempt.key] = updated
+
+
+def _by_archives_clock(attempt: Attempt, time: datetime) -> datetime:
+    return time - timedelta(seconds=attempt.clock_offset_seconds or 0)
 
 
 def _clock_offset(request: Request, now: datetime) -> float | None:

@@ -7,6 +7,7 @@ POD_DELETED = "PodDeleted"
 POD_LOST = "PodLost"
 POD_RESTARTED = "PodRestarted"
 ROUND_ENDED = "RoundEnded"
+STOPPED_IN_PLACE = "StoppedInPlace"
 _NOT_FOUND = 127
 
 
@@ -23,7 +24,7 @@ def judge(ending: Ending, info: RunInfo, worker: int) -> tuple[Outcome, str]:
         return Outcome.FAILED, "CommandNotFound" if ending.exit_code == _NOT_FOUND else "NotExecutable"
     if ending.stop_requested:
         # The pod stayed, so this was a failed probe, or someone's `kill`. Exit code 0 does not excuse it.
-        return Outcome.FAILED, "StoppedInPlace"
+        return Outcome.FAILED, STOPPED_IN_PLACE
     if ending.exit_code == 0:
         return Outcome.SUCCEEDED, ""
     if info.suspended:

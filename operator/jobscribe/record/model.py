@@ -84,7 +84,8 @@ class Attempt(Record):
     sealed: bool = False
     # The pod went away unsealed, so nothing more is awaited. Late bytes are still taken.
     abandoned: bool = False
-    # Tap and sidecar died together, so the last writes may have died in the pipe or the node's cache.
+    # Tap and sidecar died together, so the last writes may have died in the pipe or the node's cache. Or,
+    # with a signal, a rank's tap was killed, and they may have died in its terminal.
     tail_uncertain: bool = False
     # Part of the program's own log files was not kept. That is no shortfall: those are the output's.
     files_incomplete: bool = False
@@ -125,7 +126,9 @@ class Attempt(Record):
         found = []
         if self.dropped_bytes:
             found.append(f"{self.dropped_bytes} bytes were dropped from the spool")
-        if self.tail_uncertain:
+        if self.tail_uncertain and self.signal:
+            found.append("its last bytes may be missing, since its container was killed")
+        elif self.tail_uncertain:
             found.append("its last bytes may be missing, since program and sidecar died together")
         if self.abandoned and not self.sealed:
             found.append("its output is unsealed, so what its pod had not yet shipped is missing")

@@ -127,9 +127,26 @@ def test_a_killed_container_is_blamed_and_not_mpirun(namespace: Namespace, need:
     # As for lack of memory, which takes the ranks and their taps together.
     nodes.kill(namespace.kubectl, "job-0-1", "worker")
 
-    verdict = job.wait_failed("BackoffLimitExceeded")["message"]
+    verdict = job.wait_failed("LogsIncomplete")["message"]
     assert verdict.startswith(("Worker 2 was killed by signal 9", "Worker 3 was killed by signal 9"))
     assert job.outcomes()[-2:] == [(2, "Failed"), (3, "Failed")]
+    assert [each["tail_uncertain"] for each in job.attempts()] == [False] * 3 + [True] * 2
+
+
+def test_a_failed_probe_is_blamed_and_not_mpirun(namespace: Namespace, need: Need, ask: Asker) -> None:
+    manifest = mpi_job(need("mpi4_image"), ENDLESS_AT_FIRST, backoffLimit=0)
+    check = {"command": ["test", "!", "-e", "/dev/shm/sick"]}
+    probe = {"exec": check, "periodSeconds": 1, "timeoutSeconds": 60, "failureThreshold": 1}
+    pod_spec(manifest)["containers"][0]["livenessProbe"] = probe
+    job = namespace.submit(manifest)
+    for rank in range(4):
+        job.wait_log(rank, b"sum 6\n")
+
+    job.kubectl.run("exec", "job-0-1", "--", "touch", "/dev/shm/sick", check=False)
+
+    job.wait_failed("BackoffLimitExceeded")
+    why = ask.why(job)
+    assert (why["cause"], why["first_failure"]["attempt"]["pod"]) == ("StoppedInPlace", "job-0-1")
 
 
 def test_root_and_a_second_group_with_a_script_around_mpirun(namespace: Namespace, need: Need) -> None:
@@ -142,11 +159,13 @@ def test_root_and_a_second_group_with_a_script_around_mpirun(namespace: Namespac
         return {"replicas": 1, "workersPerPod": slots, "template": {"spec": {"containers": [container]}}}
 
     script = "echo before; mpirun --bind-to none printenv GROUP; echo after"
+    # The user's own host list, by the pod's name alone.
+    script += "; mpirun --host job-1-0 -np 1 hostname"
     groups = [group(1, ["sh", "-c", script], "first"), group(2, ["unused"], "second")]
     job = namespace.submit(Jobs("").command("job", [], mpi=True, backoffLimit=0, workers=groups))
 
     job.wait_complete()
-    assert [job.log(rank) for rank in range(3)] == [b"first\n", b"second\n", b"second\n"]
+    assert [job.log(rank) for rank in range(3)] == [b"first\njob-1-0\n", b"second\n", b"second\n"]
     assert job.log(MASTER) == b"before\nafter\n"
 
 
