@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,10 @@ def test_wheel_runs_a_local_job(user: User, clone: Path) -> None:
     # By way of the source distribution, which shows that it is whole too.
     succeed(sys.executable, "-m", "build", cwd=clone)
     (wheel,) = clone.glob("dist/*.whl")
+    static = {
+        str(path.relative_to(clone / "operator")) for path in clone.glob("operator/jobscribe/*/static/*")
+    }
+    assert static and static <= set(zipfile.ZipFile(wheel).namelist())
     user.install(wheel)
     shutil.rmtree(clone)
 
