@@ -164,6 +164,20 @@ def test_stall_is_claimed_only_on_a_sidecars_word():
     assert spool_full("The archive is away.", {"p": Spool(99, 100)}).cause == "SpoolFull"
 
 
+@pytest.mark.parametrize("timed_out", [False, True])
+@pytest.mark.parametrize(("pods", "named"), [(2, True), (1, False)])
+def test_mpirun_waits_for_the_other_pods(timed_out, pods, named):
+    groups = [Group(name="0", replicas=pods)]
+    plan = Plan(master=True, mpi=True, groups=groups, backoff_limit=0, restart_together=True, max_file_size=1)
+    verdict = Verdict(result=Result.FAILED, reason="StartTimeout", message="", time=after(99))
+    info = RunInfo(job="train", run="r", namespace="lab", uid="u", created=START, opened=START, plan=plan)
+    info = info.model_copy(update={"verdict": verdict if timed_out else None})
+
+    answer = explain(Facts(after(99), Dossier(info=info, attempts=[], read=after(99))))
+
+    assert (answer.cause == "MpirunWaits", "kubectl logs train-0-0" in answer.next) == (named, named)
+
+
 def test_no_rule_fits():
     answer = why([attempt(0)], failed=False, workers=3)
 

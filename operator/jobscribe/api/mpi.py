@@ -5,6 +5,8 @@ from collections.abc import Iterable
 # mpirun has the first slot of its pod's spool, and rank N has slot N + 1 in whichever pod it lands.
 MPIRUN_SLOT = 0
 HOST_FILE = "hostfile"
+# As in tap/mpi.h.
+SSH_PORT, HUB_PORT = 7422, 7459
 
 
 def host_file(hosts: Iterable[tuple[str, int]]) -> str:

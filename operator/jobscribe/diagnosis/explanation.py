@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from jobscribe.diagnosis import failures, progress
 from jobscribe.diagnosis.finding import UNKNOWN, Finding, Object, quote
+from jobscribe.diagnosis.mpi import mpirun_waits
 from jobscribe.diagnosis.pods import condition, container_statuses
 from jobscribe.record.journal import Kind
 from jobscribe.record.layout import MASTER, worker_title
@@ -182,6 +183,8 @@ def _ended(facts: Facts, verdict: Verdict) -> Iterator[Finding]:
     plain = Finding("" if succeeded else verdict.reason, verdict.message, _FIXES.get(verdict.reason, ""))
     if hold and verdict.reason == "StartTimeout":
         yield plain._replace(rule=hold.cause, evidence=hold.evidence)
+    elif dossier and verdict.reason == "StartTimeout" and (wait := mpirun_waits(dossier.info)):
+        yield plain._replace(rule=wait.cause, evidence=(wait.message,), fix=wait.fix)
     else:
         yield (dossier and failures.why_backoff(dossier.info, dossier.attempts, dossier.quotes)) or plain
         if hold and not succeeded:
@@ -254,6 +257,8 @@ def _overdue(facts: Facts, dossier: Dossier) -> Finding | None:
 
 
 def _unexplained_wait(facts: Facts, waiting: list[int]) -> Finding:
+    if facts.dossier and (wait := mpirun_waits(facts.dossier.info)):
+        return wait._replace(evidence=_raw(facts))
     message = f"No rule explains why {name_workers(waiting)} {'wait' if waiting[1:] else 'waits'}."
     fix = "Pods that are starting need only time. Ask again, or see `kubectl describe pod`."
     return Finding(UNKNOWN, message, fix, evidence=_raw(facts))

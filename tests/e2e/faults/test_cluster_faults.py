@@ -1,5 +1,7 @@
 """Faults that reach the whole cluster, so each runs alone."""
 
+import copy
+
 import pytest
 
 from jobscribe.api import names
@@ -61,6 +63,38 @@ def test_node_with_the_archive_and_a_worker_is_drained(namespace, jobs, nodes, r
     assert job.outcomes() == [(0, "Interrupted"), (0, "Succeeded")]
 
 
+# Worker 0 fails when worker 1 falls silent, long before Kubernetes marks the node.
+HEARTBEAT = """
+import os, socket, time
+print("attempt", os.environ["JOBSCRIBE_ATTEMPT"])
+while os.environ["JOBSCRIBE_ATTEMPT"] != "0":
+    time.sleep(1)
+beats, peer = socket.socket(type=socket.SOCK_DGRAM), None
+if os.environ["JOBSCRIBE_WORKER_ID"] == "0":
+    beats.bind(("", 7000))
+    beats.recv(1)
+    print("heard")
+    beats.settimeout(15)
+    while True:
+        beats.recv(1)
+while True:
+    time.sleep(0.2)
+    try:
+        peer = peer or socket.gethostbyname(os.environ["JOBSCRIBE_MASTER_HOST"])
+        beats.sendto(b".", (peer, 7000))
+    except OSError:
+        pass
+"""
+
+
+def coupled_across_nodes(jobs):
+    manifest = jobs.command("coupled", ["python3", "-c", HEARTBEAT], restartScope="Job", backoffLimit=0)
+    first = copy.deepcopy(manifest["spec"]["workers"][0])
+    first["template"]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": "node1"}
+    prefer_node(manifest, 2)["spec"]["workers"].insert(0, first)
+    return manifest
+
+
 def test_node_loses_power_and_boots_again(namespace, jobs, nodes, restored_chart, tmp_path):
     restored_chart.install(
         nodeLostTimeout="3s", operator={"nodeSelector": {"kubernetes.io/hostname": "node1"}}
@@ -72,8 +106,10 @@ def test_node_loses_power_and_boots_again(namespace, jobs, nodes, restored_chart
     pod_spec(staying)["tolerations"] = [{"operator": "Exists", "effect": "NoExecute"}]
     stayed = namespace.submit(staying)
     bereft = namespace.submit(counting(jobs, "bereft", node=1, claimName="doomed"))
+    coupled = namespace.submit(coupled_across_nodes(jobs))
     for job in (moved, stayed, bereft):
         job.wait_log(0, line(0, 500))
+    coupled.wait_log(0, b"heard")
     assert node_of(moved.pods()[0]) == 2
 
     ask = Asker(namespace, tmp_path)
@@ -89,6 +125,9 @@ def test_node_loses_power_and_boots_again(namespace, jobs, nodes, restored_chart
         assert any(text.startswith("Node node2 became Ready=Unknown") for text in answer["evidence"])
         code, checks = ask.doctor(*namespace.kubectl.flags)
         assert code == 1 and f"{namespace.name}/stayed" in checks["nodes"][0]["jobs"]
+        coupled.wait_log(0, b"attempt 1")
+        assert ask.why(coupled)["verdict"].startswith("Worker 1 was lost with node node2, and then worker 0")
+        assert coupled.status()["failures"] == 0
 
     wait_writes(stayed, attempt=1)
     stayed.open_gate("0-0")

@@ -15,8 +15,7 @@ _FOLDER, _KEYS = f"{names.POD_MOUNT}/mpi", f"{names.POD_MOUNT}/mpi-keys"
 _FOLDER_VOLUME, _KEYS_VOLUME = f"{names.VOLUME_PREFIX}mpi", f"{names.VOLUME_PREFIX}mpi-keys"
 _POD_VARIABLE = "JOBSCRIBE_POD_NAME"
 _PASSWD = "/etc/passwd"
-# As in tap/mpi.h.
-_PORTS = (7422, 7459)
+_PORTS = (mpi.SSH_PORT, mpi.HUB_PORT)
 
 
 def secret_data(pod_sets: Sequence[PodSet], domain: str) -> dict[str, str]:

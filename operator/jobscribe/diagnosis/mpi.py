@@ -1,0 +1,20 @@
+"""Why mpirun has not started."""
+
+from jobscribe.api.members import pod_of_worker
+from jobscribe.api.mpi import HUB_PORT
+from jobscribe.diagnosis.finding import Finding
+from jobscribe.record.layout import MASTER
+from jobscribe.record.model import RunInfo
+
+
+def mpirun_waits(info: RunInfo) -> Finding | None:
+    """For when nothing else explains the wait. Only the first pod's console knows who is absent."""
+    if not info.plan.mpi or not info.namespace or sum(group.replicas for group in info.plan.groups) < 2:
+        return None
+    first = pod_of_worker(info.job, info.plan, MASTER)
+    return Finding(
+        "MpirunWaits",
+        f"mpirun starts only once every pod is up, and has reached port {HUB_PORT} of pod {first}.",
+        f"While it waits, `kubectl logs {first}` names a pod that has not. If that one is running, check "
+        "that it can use the cluster's DNS, and that no NetworkPolicy keeps the job's pods apart.",
+    )
