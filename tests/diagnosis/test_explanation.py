@@ -191,6 +191,15 @@ def test_job_with_no_status(age, cause):
     assert explain(Facts(after(age), job=job)).cause == cause
 
 
+@pytest.mark.parametrize(("reason", "blocked"), [("ArchiveNotReady", True), ("LogsIncomplete", False)])
+def test_an_earlier_attempts_loss_is_no_blockage(reason, blocked):
+    flowing = {"type": "LogsFlowing", "status": "False", "reason": reason, "message": "Something."}
+    status = {"workers": {"running": 1}, "conditions": [flowing]}
+    job = {"metadata": {"name": "train", "namespace": "lab"}, "status": status}
+
+    assert (explain(Facts(START, job=job)).cause == "LogsNotFlowing") == blocked
+
+
 def test_last_failure_is_named_when_it_differs_from_the_first():
     answer = why([attempt(0, ended=1, exit_code=1), attempt(0, 1, ended=50, signal=9, reason="OOMKilled")])
 

@@ -109,7 +109,9 @@ class Facts:
         if self.verdict or not self.status.get("workers", {}).get("running"):
             return ""
         flowing = condition(self.job, "LogsFlowing")
-        return str(flowing["message"]) if flowing.get("status") == "False" else self.unreadable
+        # An earlier attempt's loss keeps the condition False for good, though output flows again.
+        blocked = flowing.get("status") == "False" and flowing.get("reason") != "LogsIncomplete"
+        return str(flowing["message"]) if blocked else self.unreadable
 
 
 def hold_of(job: Object) -> Finding | None:
