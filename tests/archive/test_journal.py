@@ -258,7 +258,9 @@ async def close(rig):
     [
         ({1: "Unknown"}, "Worker 1 was lost with node n1, and then worker 0 was killed"),
         ({1: "Unknown", 2: "True"}, "Worker 0 was killed"),
-        ({60: "Unknown"}, "Worker 0 was killed"),
+        # Kubernetes marks a node up to 55 s after it died, and worker 0 fails at 10 s.
+        ({60: "Unknown"}, "Worker 1 was lost with node n1, and then worker 0 was killed"),
+        ({90: "Unknown"}, "Worker 0 was killed"),
     ],
 )
 async def test_lost_node_counts_from_when_it_stopped_answering(rig, states, words):

@@ -57,6 +57,15 @@ def test_status_at_rest_does_not_change():
     )
 
 
+@pytest.mark.parametrize(
+    ("trouble", "reason"), [({}, "LogsIncomplete"), ({"write_error": "No space left"}, "VolumeNotWritable")]
+)
+def test_an_earlier_loss_hides_no_later_blockage(trouble, reason):
+    view = view_with(submission(), 0).model_copy(update={"shortfall": "Bytes were dropped.", **trouble})
+    status = status_of(Situation(submission(), START, view, None, None, None, no_pods=False))
+    assert condition({"status": status}, "LogsFlowing")["reason"] == reason
+
+
 def test_job_ends_without_its_archive_only_after_flush_timeout_and_says_so():
     job = submission({"path": "train/run", **STARTED})
 

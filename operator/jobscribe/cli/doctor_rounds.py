@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.cli.doctor_trial import run_trial
 from jobscribe.cli.options import Where
 from jobscribe.cli.sources.cluster import Cluster
 from jobscribe.diagnosis import checks, fleet
 from jobscribe.diagnosis.checks import Check, Result
 from jobscribe.diagnosis.explanation import operator_unseen
-from jobscribe.diagnosis.finding import Object, quote
+from jobscribe.diagnosis.finding import quote
 from jobscribe.diagnosis.nodes import Node
 from jobscribe.diagnosis.pods import condition
 from jobscribe.errors import UserError

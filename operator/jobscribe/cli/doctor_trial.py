@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.api.security import restricted_context
 from jobscribe.cli.sources.cluster import Cluster
 from jobscribe.cli.sources.finding import find_run
 from jobscribe.diagnosis.checks import Check, Result, checked
 from jobscribe.diagnosis.explanation import Facts, explain, hold_of
-from jobscribe.diagnosis.finding import Object
 from jobscribe.errors import UserError
 from jobscribe.kube import submit, survey
 from jobscribe.record.model import now

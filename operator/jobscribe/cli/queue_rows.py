@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.cli import terminal
 from jobscribe.cli.options import Where
 from jobscribe.cli.selector import Selector
 from jobscribe.cli.sources.base import Source, Volume
 from jobscribe.cli.sources.finding import unknown_job
 from jobscribe.diagnosis.census import WORKER_STATES, JobRow, job_row
-from jobscribe.diagnosis.finding import Object
 from jobscribe.diagnosis.nodes import meets
 from jobscribe.errors import UserError
 from jobscribe.record.layout import is_job_name

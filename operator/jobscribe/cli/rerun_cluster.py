@@ -9,12 +9,13 @@ from contextlib import suppress
 import yaml
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.api.replay import Replay
 from jobscribe.cli import terminal
 from jobscribe.cli.options import Where
 from jobscribe.controller.builders.rerun import open_shell, rerun_pod, worker_of
 from jobscribe.diagnosis import starting
-from jobscribe.diagnosis.finding import Object, quote
+from jobscribe.diagnosis.finding import quote
 from jobscribe.diagnosis.pods import container_statuses, unscheduled
 from jobscribe.errors import UserError
 from jobscribe.kube.access import Access

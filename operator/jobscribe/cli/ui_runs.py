@@ -8,13 +8,13 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.cli.options import Where
 from jobscribe.cli.sources.base import Run, Source, Volume
 from jobscribe.cli.sources.finding import find_run
 from jobscribe.cli.why import gather
 from jobscribe.diagnosis.census import JobRow, job_row
 from jobscribe.diagnosis.explanation import Explanation, explain
-from jobscribe.diagnosis.finding import Object
 from jobscribe.errors import UserError
 from jobscribe.kube.faults import Unreachable
 from jobscribe.record.model import Attempt, Record, RunInfo, Time, now

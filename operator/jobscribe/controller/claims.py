@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.api.quantities import parse_duration, parse_size
 from jobscribe.controller.builders import archive as build
 from jobscribe.controller.decisions import Decision, Decisions
@@ -21,7 +22,7 @@ from jobscribe.controller.submission import is_owned_by
 from jobscribe.diagnosis import claims as diagnose
 from jobscribe.diagnosis.finding import Finding
 from jobscribe.errors import UserError
-from jobscribe.kube.cluster import ApiError, Cluster, Object
+from jobscribe.kube.cluster import ApiError, Cluster
 from jobscribe.record.layout import is_job_name, is_run_id
 
 _RECHECK_SECONDS = 5

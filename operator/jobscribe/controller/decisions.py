@@ -13,10 +13,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.controller.builders.common import owner_reference
 from jobscribe.controller.conditions import timestamp
 from jobscribe.controller.submission import run_of
-from jobscribe.kube.cluster import ApiError, Cluster, Object
+from jobscribe.kube.cluster import ApiError, Cluster
 from jobscribe.record.journal import Entry, Kind
 from jobscribe.record.model import now
 

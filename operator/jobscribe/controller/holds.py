@@ -6,6 +6,7 @@ The rules are in diagnosis/. This gathers what they need, and no more: most pass
 from dataclasses import replace
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.api.steering import RunView
 from jobscribe.controller.leaving import is_leaving
 from jobscribe.controller.lookout import Lookout
@@ -16,7 +17,7 @@ from jobscribe.diagnosis import scheduling, starting
 from jobscribe.diagnosis.admission import why_refused
 from jobscribe.diagnosis.finding import Finding
 from jobscribe.diagnosis.pods import unscheduled
-from jobscribe.kube.cluster import Cluster, Object
+from jobscribe.kube.cluster import Cluster
 
 
 def suspension(submission: Submission) -> Finding | None:

@@ -12,9 +12,10 @@ from datetime import UTC, datetime
 
 from jobscribe.api import names
 from jobscribe.api.members import workers_in_pod
+from jobscribe.api.objects import Object
 from jobscribe.api.steering import RunView
 from jobscribe.controller.link import ArchiveError, Link
-from jobscribe.kube.cluster import ApiError, Cluster, Object
+from jobscribe.kube.cluster import ApiError, Cluster
 from jobscribe.record.init_log import MAX_FETCH, InitLog, stamped_lines
 
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 2, 120

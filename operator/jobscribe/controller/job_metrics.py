@@ -9,9 +9,9 @@ from typing import NamedTuple
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from jobscribe.api.objects import Object
 from jobscribe.controller.queue import Key
 from jobscribe.controller.status import LOGS_INCOMPLETE
-from jobscribe.controller.submission import Object
 
 _PHASES = ("Pending", "Running", "Succeeded", "Failed")
 # A failure outlives its job, which ttlSecondsAfterFinished may delete before the next scrape.

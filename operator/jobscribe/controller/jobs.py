@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from jobscribe.api import names, verdict
 from jobscribe.api.job import parse_job
+from jobscribe.api.objects import Object
 from jobscribe.api.steering import Steering
 from jobscribe.controller import leaving, reasons, steering
 from jobscribe.controller.claims import Claims
@@ -18,7 +19,7 @@ from jobscribe.controller.settings import Settings
 from jobscribe.controller.status import announcements, invalid_status
 from jobscribe.controller.submission import Submission, finished_at, run_of
 from jobscribe.errors import UserError
-from jobscribe.kube.cluster import Cluster, Object
+from jobscribe.kube.cluster import Cluster
 from jobscribe.record.model import Result, Verdict, now
 
 

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from jobscribe.api import names
 from jobscribe.api.members import workers_in_pod
+from jobscribe.api.objects import Object
 from jobscribe.api.program import PodSet
 from jobscribe.api.quantities import parse_duration
 from jobscribe.api.steering import RunView
@@ -11,7 +12,7 @@ from jobscribe.controller.builders.inject import added_grace_seconds
 from jobscribe.controller.decisions import Decision
 from jobscribe.controller.observe import node_is_lost
 from jobscribe.controller.settings import Settings
-from jobscribe.kube.cluster import Cluster, Object
+from jobscribe.kube.cluster import Cluster
 from jobscribe.record.model import Plan
 
 RECHECK_SECONDS = 5

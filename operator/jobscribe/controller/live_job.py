@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from jobscribe.api.objects import Object
 from jobscribe.api.steering import RunView, Steering
 from jobscribe.controller import deadlines, holds, leaving, properties, reasons, steering
 from jobscribe.controller.builders import job as build
@@ -17,7 +18,7 @@ from jobscribe.controller.status import RECORD_LOST, Situation, announcements, s
 from jobscribe.controller.submission import Submission
 from jobscribe.diagnosis.admission import why_refused
 from jobscribe.diagnosis.finding import Finding
-from jobscribe.kube.cluster import ApiError, Cluster, Object
+from jobscribe.kube.cluster import ApiError, Cluster
 from jobscribe.record.model import Result, Verdict, now
 
 # For what no watch reports, such as foreign objects and an archive that answers with an error.

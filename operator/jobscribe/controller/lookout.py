@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.controller.init_logs import InitLogFetcher
 from jobscribe.controller.notebook import Notebook
 from jobscribe.controller.queue import Key
@@ -19,7 +20,7 @@ from jobscribe.controller.sightings import Event
 from jobscribe.controller.submission import run_of
 from jobscribe.diagnosis.nodes import Node
 from jobscribe.diagnosis.resources import Amounts, add, requests_of
-from jobscribe.kube.cluster import ApiError, Cluster, Object
+from jobscribe.kube.cluster import ApiError, Cluster
 from jobscribe.record.journal import Entry, Kind
 from jobscribe.record.model import now
 

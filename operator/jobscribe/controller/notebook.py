@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.api.steering import RunView, Steering
 from jobscribe.controller.decisions import Docket
 from jobscribe.controller.init_logs import InitLogFetcher
 from jobscribe.controller.link import Link
 from jobscribe.controller.sightings import Event, node_entries, pod_entries
-from jobscribe.diagnosis.finding import Object
 from jobscribe.diagnosis.nodes import Node
 from jobscribe.diagnosis.pods import condition, container_statuses, disruption, unscheduled
 from jobscribe.diagnosis.starting import TELLING_EVENTS, is_rejected

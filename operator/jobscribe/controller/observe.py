@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field, replace
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.controller.builders.job import run_labels
 from jobscribe.controller.refusals import latest_pod_refusal
 from jobscribe.controller.submission import Submission
 from jobscribe.diagnosis.pods import condition
-from jobscribe.kube.cluster import ApiError, Cluster, Object
+from jobscribe.kube.cluster import ApiError, Cluster
 
 
 @dataclass(frozen=True)

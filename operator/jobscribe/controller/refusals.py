@@ -1,6 +1,7 @@
 """What only Events tell of: a pod that admission refused, and so never existed, or a claim with no volume."""
 
-from jobscribe.kube.cluster import Cluster, Object
+from jobscribe.api.objects import Object
+from jobscribe.kube.cluster import Cluster
 
 
 async def latest_word(cluster: Cluster, about: Object, reason: str = "") -> str:

@@ -8,7 +8,8 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from jobscribe.api import names
-from jobscribe.diagnosis.finding import Object, quote
+from jobscribe.api.objects import Object
+from jobscribe.diagnosis.finding import quote
 from jobscribe.diagnosis.nodes import Node
 from jobscribe.diagnosis.pods import condition, container_statuses, disruption
 from jobscribe.diagnosis.redaction import without_values

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from jobscribe.api.objects import Object
 from jobscribe.api.steering import Counts, RunView
 from jobscribe.controller import conditions
 from jobscribe.controller.conditions import Condition, timestamp
 from jobscribe.controller.deadlines import start_time
 from jobscribe.controller.decisions import Decision
-from jobscribe.controller.submission import Object, Submission
+from jobscribe.controller.submission import Submission
 from jobscribe.diagnosis.finding import Finding
 from jobscribe.record.model import Result, Verdict
 from jobscribe.record.wording import name_workers
@@ -120,7 +121,9 @@ def _is_news(condition: Object) -> bool:
 
 def _logs_flowing(situation: Situation) -> Condition:
     view, claim = situation.view, situation.submission.claim
-    if situation.shortfall:
+    # What blocks the output now can still be mended, so it comes before what was lost.
+    blocked = view and not view.info.closed and (view.write_error or view.disconnected)
+    if situation.shortfall and not blocked:
         return Condition(False, LOGS_INCOMPLETE, situation.shortfall)
     if not view:
         if situation.submission.run_was_opened and situation.archive_trouble:

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.api.steering import Kill, RunView, Steering
 from jobscribe.controller import leaving
 from jobscribe.controller.builders.inject import worker_container_name
 from jobscribe.controller.observe import Seen
-from jobscribe.controller.submission import Object, Submission
+from jobscribe.controller.submission import Submission
 from jobscribe.diagnosis.pods import container_statuses, disruption
 from jobscribe.record.model import Verdict, now
 

@@ -3,16 +3,14 @@
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import Any
 
 from jobscribe.api import names
 from jobscribe.api.job import Job
+from jobscribe.api.objects import Object
 from jobscribe.api.program import PodSet, new_run, pod_sets
 from jobscribe.diagnosis.explanation import hold_of
 from jobscribe.diagnosis.finding import Finding
 from jobscribe.record.model import RunInfo, Verdict
-
-Object = dict[str, Any]
 
 
 def run_of(body: Object) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from jobscribe.api.members import pod_of_worker
+from jobscribe.api.objects import Object
 from jobscribe.api.verdict import worker_state
 from jobscribe.diagnosis.explanation import hold_of, operator_unseen
-from jobscribe.diagnosis.finding import Finding, Object
+from jobscribe.diagnosis.finding import Finding
 from jobscribe.diagnosis.progress import waits_for_debugger
 from jobscribe.record.layout import MASTER
 from jobscribe.record.model import Attempt, Hold, Record, Time, Verdict

@@ -6,7 +6,8 @@ from enum import StrEnum
 
 from jobscribe import __version__
 from jobscribe.api import names
-from jobscribe.diagnosis.finding import Finding, Object
+from jobscribe.api.objects import Object
+from jobscribe.diagnosis.finding import Finding
 from jobscribe.diagnosis.pods import condition
 from jobscribe.diagnosis.starting import Placed, why_not_started
 from jobscribe.record.model import Record

@@ -1,8 +1,9 @@
 """Why a claim, or its archive pod, cannot take a job's logs."""
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.diagnosis.admission import refusal_words
-from jobscribe.diagnosis.finding import Finding, Object, quote
+from jobscribe.diagnosis.finding import Finding, quote
 from jobscribe.diagnosis.pods import container_statuses, unscheduled
 from jobscribe.diagnosis.scheduling import CLAIM_UNBOUND, Unplaced, is_about_claims, why_unplaced
 from jobscribe.diagnosis.starting import Placed, why_not_started

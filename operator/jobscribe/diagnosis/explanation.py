@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from jobscribe.api.objects import Object
 from jobscribe.diagnosis import failures, progress
-from jobscribe.diagnosis.finding import UNKNOWN, Finding, Object, quote
+from jobscribe.diagnosis.finding import UNKNOWN, Finding, quote
 from jobscribe.diagnosis.mpi import mpirun_waits
 from jobscribe.diagnosis.pods import condition, container_statuses
 from jobscribe.record.journal import Kind

@@ -3,8 +3,6 @@ from typing import Any, NamedTuple, Self
 
 from jobscribe.record.model import Hold
 
-Object = dict[str, Any]
-
 # The cause when no rule fits. Its finding quotes what Kubernetes said, and adds nothing.
 UNKNOWN = "Unknown"
 _LONGEST_QUOTE = 1000

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.diagnosis.checks import Check, Result, checked
 from jobscribe.diagnosis.explanation import hold_of
-from jobscribe.diagnosis.finding import Finding, Object
+from jobscribe.diagnosis.finding import Finding
 from jobscribe.diagnosis.nodes import Node
 from jobscribe.diagnosis.pods import condition
 from jobscribe.record.wording import plural

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from jobscribe.diagnosis.finding import Object
+from jobscribe.api.objects import Object
 
 
 def condition(body: Object, kind: str) -> Object:

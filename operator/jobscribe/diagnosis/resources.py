@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
-from jobscribe.diagnosis.finding import Object
+from jobscribe.api.objects import Object
 
 Amounts = dict[str, Fraction]
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from jobscribe.diagnosis.finding import UNKNOWN, Finding, Object, first_fit, quote
+from jobscribe.api.objects import Object
+from jobscribe.diagnosis.finding import UNKNOWN, Finding, first_fit, quote
 from jobscribe.diagnosis.nodes import Node
 from jobscribe.diagnosis.pods import condition, container_statuses
 from jobscribe.diagnosis.redaction import without_values

@@ -18,10 +18,9 @@ from kubernetes.config.config_exception import ConfigException
 from kubernetes.config.incluster_config import load_incluster_config
 from kubernetes.config.kube_config import KubeConfigMerger, load_kube_config
 
+from jobscribe.api.objects import Object
 from jobscribe.errors import UserError
 from jobscribe.kube.faults import Refused, Unreachable
-
-Object = dict[str, Any]
 
 _TIMEOUT = urllib3.Timeout(connect=10, read=30)
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")

@@ -14,8 +14,7 @@ from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.config.incluster_config import load_incluster_config
 
 from jobscribe.api import names
-
-Object = dict[str, Any]
+from jobscribe.api.objects import Object
 
 _TIMEOUT_SECONDS = 30
 _CALLS_AT_ONCE = 16

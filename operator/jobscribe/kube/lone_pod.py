@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from jobscribe.api.objects import Object
 from jobscribe.kube import survey
-from jobscribe.kube.access import Access, Object
+from jobscribe.kube.access import Access
 
 
 class LonePod:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.errors import UserError
-from jobscribe.kube.access import Access, Object
+from jobscribe.kube.access import Access
 from jobscribe.kube.faults import Refused
 
 _STRICT = {"fieldManager": "jobscribe", "fieldValidation": "Strict"}

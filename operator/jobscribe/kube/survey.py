@@ -6,8 +6,9 @@ import re
 from contextlib import suppress
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.errors import UserError
-from jobscribe.kube.access import Access, Object
+from jobscribe.kube.access import Access
 from jobscribe.kube.faults import Refused
 from jobscribe.kube.forward import Tunnel
 

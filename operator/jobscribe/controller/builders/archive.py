@@ -4,8 +4,8 @@ import hashlib
 import json
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.controller.builders.common import (
-    Object,
     field_variable,
     liveness_probe,
     own_container,

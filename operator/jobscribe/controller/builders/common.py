@@ -1,11 +1,8 @@
-from typing import Any
-
 from jobscribe import logsetup
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.api.security import restricted_context
 from jobscribe.controller.settings import Settings
-
-Object = dict[str, Any]
 
 # The image's own user.
 IMAGE_UID = 65532

@@ -5,12 +5,12 @@ import math
 from dataclasses import dataclass, replace
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.api.program import DEFAULT_VARIABLES, PodSet
 from jobscribe.controller.builders.common import (
     IMAGE_TAP,
     IMAGE_UID,
     LOG_DIR,
-    Object,
     field_variable,
     liveness_probe,
     own_container,

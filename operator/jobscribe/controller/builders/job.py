@@ -1,8 +1,9 @@
 """The objects of one run."""
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.api.program import PodSet
-from jobscribe.controller.builders.common import Object, owner_reference
+from jobscribe.controller.builders.common import owner_reference
 from jobscribe.controller.builders.inject import Wiring, inject
 from jobscribe.controller.builders.mpi import secret_data
 from jobscribe.controller.settings import Settings

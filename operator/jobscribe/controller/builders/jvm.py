@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from jobscribe.api import properties
+from jobscribe.api.objects import Object
 from jobscribe.api.program import PodSet
-from jobscribe.controller.builders.common import Object
 from jobscribe.spool.config import CONFIG_VARIABLE, SidecarConfig
 
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jobscribe.api import mpi, names
+from jobscribe.api.objects import Object
 from jobscribe.api.program import PodSet
-from jobscribe.controller.builders.common import Object, field_variable, variables
+from jobscribe.controller.builders.common import field_variable, variables
 from jobscribe.spool.config import TapConfig
 
 INIT_CONTAINER = f"{names.SIDECAR}-mpi"

@@ -3,9 +3,10 @@
 import re
 
 from jobscribe.api import names
+from jobscribe.api.objects import Object
 from jobscribe.api.own_files import mount_holding, split_pattern
 from jobscribe.api.program import PodSet
-from jobscribe.controller.builders.common import LOG_DIR, Object
+from jobscribe.controller.builders.common import LOG_DIR
 from jobscribe.spool.places import PLACES_VARIABLE, Place, Places, places_to_json
 
 _SHARED = f"{names.POD_MOUNT}/shared"

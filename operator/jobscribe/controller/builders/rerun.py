@@ -7,11 +7,12 @@ cannot reach the run's record, and nothing takes it for one of the job's workers
 import copy
 
 from jobscribe.api import names, properties
+from jobscribe.api.objects import Object
 from jobscribe.api.own_files import mount_holding, split_pattern
 from jobscribe.api.program import DEFAULT_VARIABLES, pod_sets
 from jobscribe.api.replay import SHELL, Replay
 from jobscribe.api.security import restricted_context
-from jobscribe.controller.builders.common import IMAGE_TAP, IMAGE_UID, LOG_DIR, Object, variables
+from jobscribe.controller.builders.common import IMAGE_TAP, IMAGE_UID, LOG_DIR, variables
 from jobscribe.controller.builders.job import master_host, run_labels
 from jobscribe.record.layout import MASTER
 from jobscribe.spool import java
