@@ -1,6 +1,7 @@
 """`make bench`: measures the chosen parts, and reports each figure beside its target."""
 
 import argparse
+import compileall
 import importlib
 import subprocess
 import sys
@@ -75,6 +76,8 @@ def _measure_on_test_cluster(chosen: list[str], bench: Bench, report: Report) ->
 def main(arguments: argparse.Namespace) -> int:
     local = [part for part in arguments.parts if part in parts.LOCAL]
     on_cluster = [part for part in arguments.parts if part in parts.ON_CLUSTER]
+    # As pip and the image do. A checkout under PYTHONDONTWRITEBYTECODE would compile at every start.
+    compileall.compile_dir(ROOT / "operator/jobscribe", quiet=1)
     arguments.scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=arguments.scratch.absolute()) as scratch:
         bench = Bench(Path(scratch), arguments.quick)

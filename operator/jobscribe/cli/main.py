@@ -1,5 +1,6 @@
 """The entry point. It loads only the verb that is asked for, and lets no traceback out."""
 
+import gc
 import importlib
 import os
 import signal
@@ -29,6 +30,8 @@ VERBS = (
 )
 _KUBECTL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 _DEBUG = "JOBSCRIBE_DEBUG"
+# At Python's default of 700, the collector runs dozens of times during the imports, and frees little.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 class _Verbs(click.Group):
@@ -80,6 +83,7 @@ def program_name() -> str:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         code = cli.main(prog_name=program_name(), complete_var="_JOBSCRIBE_COMPLETE", standalone_mode=False)
     except click.ClickException as error:
@@ -92,6 +96,8 @@ def main() -> NoReturn:
             raise
         terminal.show_error(_explained(error))
         code = 1
+    # Python would collect all that was imported on its way out, which is a tenth of a short command's time.
+    gc.freeze()
     sys.exit(code or 0)
 
 
