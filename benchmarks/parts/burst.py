@@ -2,6 +2,8 @@
 
 import contextlib
 import inspect
+import mmap
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -37,6 +39,14 @@ with open(1, "wb") as out:
             took.write(str(time.monotonic() - began))
 """
 _TRIGGER = "until [ -p /tmp/took ]; do sleep 0.1; done; cat /tmp/took"
+# The spool and the volume each cache a copy, and not all that is freed is used first.
+_MEMORY_IN_BURSTS = 5
+
+
+def _level_the_field(size: int) -> None:
+    """A VM's host takes back free memory, and a burst that must fetch it again takes twice as long."""
+    os.sync()
+    mmap.mmap(-1, _MEMORY_IN_BURSTS * size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 @dataclass
@@ -48,6 +58,7 @@ class _Worker:
     seconds: list[float] = field(default_factory=list)
 
     def burst(self, size: int) -> None:
+        _level_the_field(size)
         self.seconds.append(float(self.namespace.kubectl.exec(self.pod, "sh", "-c", _TRIGGER)))
         if self.job:
             total = size * len(self.seconds)
@@ -89,7 +100,7 @@ def _share_shown(output: Path, printed: int) -> float:
 
 def measure(bench: Bench) -> Iterator[Figure]:
     workload = Workload.of(bench.scale(5_000_000, quick=200_000))
-    rounds = bench.scale(3, quick=1)
+    rounds = bench.scale(12, quick=1)
     program = _PROGRAM.format(distinct=workload.lines // workload.repeats, repeats=workload.repeats)
     command = ["python3", "-c", inspect.getsource(lines) + program]
     with fresh_namespace("burst") as namespace, bench.folder() as folder:

@@ -11,7 +11,9 @@
 #include "tap.h"
 
 enum { MAX_LAG = 8 << 20, KEPT_TAIL = 64 << 10, FINISH_SECONDS = 2, STACK_SIZE = 256 << 10 };
-enum { REST_STEPS = 10 };
+// Both bursts are well above the 30 MB/s that a runtime takes.
+enum { REST_STEPS = 10, BURST_IN_GLANCE = 512 << 10, BURST_IN_STEP = 2 << 20 };
+#define GLANCE MILLISECOND
 #define REST_STEP (25 * MILLISECOND)
 
 static struct console {
@@ -62,14 +64,26 @@ static bool show(struct console *console, const char *data, size_t size) {
     return write_all(output, data, size);
 }
 
-// In a flood the runtime and the kubelet would take whole cores from the program, to show a few lines more.
-static void rest(struct console *console) {
-    bool finishing = false;
-    for (int step = 0; step < REST_STEPS && !finishing; step++) {
-        nanosleep(&(struct timespec){.tv_nsec = REST_STEP}, NULL);
-        pthread_mutex_lock(&console->lock);
-        finishing = console->finishing;
+// How much the program prints meanwhile. Once the console is finishing, it does not wait.
+static uint64_t printed_during(struct console *console, long pause) {
+    pthread_mutex_lock(&console->lock);
+    uint64_t before = console->length;
+    if (!console->finishing) {
         pthread_mutex_unlock(&console->lock);
+        nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
+        pthread_mutex_lock(&console->lock);
+    }
+    uint64_t printed = console->length - before;
+    pthread_mutex_unlock(&console->lock);
+    return printed;
+}
+
+// In a flood the runtime and the kubelet would take whole cores from the program, to show a few lines more.
+// A burst may be the start of one, so the console lets that pass too.
+static void give_way(struct console *console, bool flooded) {
+    if (!flooded && printed_during(console, GLANCE) < BURST_IN_GLANCE) return;
+    for (int step = 0; step < REST_STEPS; step++) {
+        if (printed_during(console, REST_STEP) < BURST_IN_STEP && !flooded) return;
     }
 }
 
@@ -83,7 +97,7 @@ static bool copy_some(struct console *console, uint64_t newest_segment, uint64_t
     if (got > 0) {
         console->position += (uint64_t)got;
         if (!show(console, console->buffer, (size_t)got)) return false;
-        if (flooded) rest(console);
+        if (flooded || got == sizeof console->buffer) give_way(console, flooded);
         return true;
     }
     if (console->segment == console->position || !open_segment(console, console->position)) {

@@ -19,6 +19,15 @@ def test_each_stream_is_copied_as_it_comes(taps: Taps) -> None:
     assert tapped.process.communicate(b"\n") == (b"", b"")
 
 
+def test_a_burst_under_the_limit_is_shown_whole_while_the_program_runs(taps: Taps) -> None:
+    printed = numbers(1_000_000)
+    (taps.folder / "burst").write_bytes(printed)
+    tapped = taps.run(sh("cat burst; read go"), config={"console": True}, **PIPES)
+
+    assert tapped.process.stdout.read(len(printed)) == printed
+    assert tapped.process.communicate(b"\n") == (b"", b"")
+
+
 def test_it_can_be_turned_off(taps: Taps) -> None:
     tapped = taps.run(sh("echo out; echo err >&2"), **PIPES)
 
