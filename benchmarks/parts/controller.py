@@ -130,7 +130,8 @@ def _event_costs(namespace: Namespace, operator: _Operator, *, jobs: int, batche
 
 def measure(bench: Bench) -> Iterator[Figure]:
     few, many = bench.scale((20, 200), quick=(4, 12))
-    batches = bench.scale(3, quick=1)
+    # Enough that the median is not one of those that also count the resync of every job.
+    batches = bench.scale(9, quick=1)
     # Longer than the operator's resync period.
     rest = bench.scale(62, quick=5)
     with fresh_namespace("operator") as namespace:

@@ -64,26 +64,28 @@ static bool show(struct console *console, const char *data, size_t size) {
     return write_all(output, data, size);
 }
 
-// How much the program prints meanwhile. Once the console is finishing, it does not wait.
-static uint64_t printed_during(struct console *console, long pause) {
+// Once the console is finishing, it does not wait.
+static uint64_t length_after(struct console *console, long pause) {
     pthread_mutex_lock(&console->lock);
-    uint64_t before = console->length;
     if (!console->finishing) {
         pthread_mutex_unlock(&console->lock);
         nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
         pthread_mutex_lock(&console->lock);
     }
-    uint64_t printed = console->length - before;
+    uint64_t length = console->length;
     pthread_mutex_unlock(&console->lock);
-    return printed;
+    return length;
 }
 
 // In a flood the runtime and the kubelet would take whole cores from the program, to show a few lines more.
 // A burst may be the start of one, so the console lets that pass too.
-static void give_way(struct console *console, bool flooded) {
-    if (!flooded && printed_during(console, GLANCE) < BURST_IN_GLANCE) return;
-    for (int step = 0; step < REST_STEPS; step++) {
-        if (printed_during(console, REST_STEP) < BURST_IN_STEP && !flooded) return;
+static void give_way(struct console *console, uint64_t length_before_copy, bool flooded) {
+    uint64_t length = length_after(console, GLANCE);
+    bool bursting = length - length_before_copy >= BURST_IN_GLANCE;
+    for (int step = 0; step < REST_STEPS && (flooded || bursting); step++) {
+        uint64_t before = length;
+        length = length_after(console, REST_STEP);
+        bursting = length - before >= BURST_IN_STEP;
     }
 }
 
@@ -97,7 +99,7 @@ static bool copy_some(struct console *console, uint64_t newest_segment, uint64_t
     if (got > 0) {
         console->position += (uint64_t)got;
         if (!show(console, console->buffer, (size_t)got)) return false;
-        if (flooded || got == sizeof console->buffer) give_way(console, flooded);
+        if (flooded || got == sizeof console->buffer) give_way(console, length, flooded);
         return true;
     }
     if (console->segment == console->position || !open_segment(console, console->position)) {
