@@ -2,10 +2,8 @@
 
 import json
 import os
-import select
 import sys
 import termios
-import threading
 import time
 import tty
 from collections.abc import Iterator
@@ -14,7 +12,7 @@ from urllib.parse import urlencode
 
 import websocket
 
-from jobscribe.kube.forward import open_channels
+from jobscribe.kube.forward import PINGS, await_traffic, open_channels
 from jobscribe.kube.lone_pod import LonePod
 
 _STDIN, _STDOUT, _STDERR, _RESIZE, _CLOSE = 0, 1, 2, 4, 255
@@ -33,12 +31,7 @@ def attach(pod: LonePod, *, terminal: bool, first_input: bytes) -> None:
         stack.callback(channels.shutdown)
         if terminal:
             stack.enter_context(_raw_input())
-        threading.Thread(target=_send_input, args=[channels, terminal, first_input], daemon=True).start()
-        for channel, data in _received(channels):
-            if channel in (_STDOUT, _STDERR):
-                stream = sys.stdout.buffer if channel == _STDOUT else sys.stderr.buffer
-                stream.write(data)
-                stream.flush()
+        _pass_both_ways(channels, terminal, first_input)
 
 
 @contextmanager
@@ -52,31 +45,44 @@ def _raw_input() -> Iterator[None]:
             termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
-def _received(channels: websocket.WebSocket) -> Iterator[tuple[int, bytes]]:
-    with suppress(websocket.WebSocketException, OSError):
-        while (frame := channels.recv_data())[0] != websocket.ABNF.OPCODE_CLOSE:
-            if frame[1]:
-                yield frame[1][0], frame[1][1:]
+def _show_frame(channels: websocket.WebSocket) -> bool:
+    """Returns whether more may come."""
+    try:
+        opcode, frame = channels.recv_data(control_frame=True)
+    except (websocket.WebSocketException, OSError):
+        return False
+    if opcode == websocket.ABNF.OPCODE_CLOSE:
+        return False
+    if opcode not in PINGS and frame and frame[0] in (_STDOUT, _STDERR):
+        stream = sys.stdout.buffer if frame[0] == _STDOUT else sys.stderr.buffer
+        stream.write(frame[1:])
+        stream.flush()
+    return True
 
 
-def _send_input(channels: websocket.WebSocket, terminal: bool, first: bytes) -> None:
+def _pass_both_ways(channels: websocket.WebSocket, terminal: bool, first: bytes) -> None:
     def send(channel: int, data: bytes) -> None:
-        channels.send_binary(bytes([channel]) + data)
+        # A container that has ended may still have last words on their way down.
+        with suppress(websocket.WebSocketException, OSError):
+            channels.send_binary(bytes([channel]) + data)
 
-    size, pinged, data = os.terminal_size((0, 0)), time.monotonic(), first
-    with suppress(websocket.WebSocketException, OSError):
-        while True:
-            if terminal and size != (size := os.get_terminal_size(0)):
-                send(_RESIZE, json.dumps({"Width": size.columns, "Height": size.lines}).encode())
-            if data:
-                send(_STDIN, data)
-            if time.monotonic() - pinged > _PING_SECONDS:
-                pinged = time.monotonic()
+    size, pinged, data, reading = os.terminal_size((0, 0)), time.monotonic(), first, True
+    while True:
+        if terminal and reading and size != (size := os.get_terminal_size(0)):
+            send(_RESIZE, json.dumps({"Width": size.columns, "Height": size.lines}).encode())
+        if data:
+            send(_STDIN, data)
+        if time.monotonic() - pinged > _PING_SECONDS:
+            pinged = time.monotonic()
+            with suppress(websocket.WebSocketException, OSError):
                 channels.ping()
-            data = b""
-            if select.select([0], [], [], _LOOK_SECONDS)[0] and not (data := os.read(0, 1 << 14)):
-                break
-        if channels.subprotocol == _CAN_CLOSE:
-            send(_CLOSE, bytes([_STDIN]))
-        else:
-            send(_STDIN, b"\nexit\n")
+        down, up = await_traffic(channels, 0 if reading else None, _LOOK_SECONDS)
+        if down and not _show_frame(channels):
+            return
+        data = os.read(0, 1 << 14) if up else b""
+        if up and not data:
+            reading = False
+            if channels.subprotocol == _CAN_CLOSE:
+                send(_CLOSE, bytes([_STDIN]))
+            else:
+                send(_STDIN, b"\nexit\n")

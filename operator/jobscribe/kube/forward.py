@@ -5,6 +5,7 @@ would hold a whole log in memory. This one reads only when asked. It also opens 
 """
 
 import io
+import select
 import ssl
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from jobscribe.kube.faults import Unreachable
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
+PINGS = (websocket.ABNF.OPCODE_PING, websocket.ABNF.OPCODE_PONG)
 _DATA, _ERROR = 0, 1
 _CONNECT_TIMEOUT = 15
 _FRAME = 1 << 15
@@ -30,6 +32,8 @@ class Tunnel:
         path = f"/api/v1/namespaces/{access.namespace}/pods/{pod}/portforward?ports={port}"
         self._socket = open_channels(access, path, ["v4.channel.k8s.io"])
         self._socket.settimeout(timeout)
+        # Each channel's first two bytes name its port.
+        self._opened: set[int] = set()
 
     def sendall(self, data: bytes) -> None:
         try:
@@ -42,13 +46,30 @@ class Tunnel:
         with suppress(websocket.WebSocketException):
             self._socket.ping()
 
-    def abort(self) -> None:
-        """Wakes another thread that is reading."""
-        with suppress(OSError, AttributeError):
-            self._socket.abort()  # type: ignore[no-untyped-call]
+    def await_traffic(self, source: int, seconds: float) -> tuple[bool, bool]:
+        return await_traffic(self._socket, source, seconds)
+
+    def receive(self) -> bytes | None:
+        """The data of one frame, which may be none. None once the connection has ended."""
+        try:
+            opcode, frame = self._socket.recv_data(control_frame=True)
+        except websocket.WebSocketTimeoutException:
+            raise TimeoutError("no answer came") from None
+        except websocket.WebSocketException:
+            return None
+        if opcode == websocket.ABNF.OPCODE_CLOSE:
+            return None
+        if opcode in PINGS or not frame:
+            return b""
+        channel = frame[0]
+        data: bytes = frame[1 if channel in self._opened else 3 :]
+        self._opened.add(channel)
+        if channel == _ERROR and data:
+            raise ConnectionError(data.decode(errors="replace").strip())
+        return data if channel == _DATA else b""
 
     def makefile(self, mode: str) -> io.BufferedReader:
-        return io.BufferedReader(_Incoming(self._socket), 1 << 16)
+        return io.BufferedReader(_Incoming(self), 1 << 16)
 
     def close(self) -> None:
         """Nothing, as for a socket with a file still open on it. `hang_up` ends the connection."""
@@ -58,6 +79,20 @@ class Tunnel:
             self._socket.settimeout(1)
             self._socket.send_close()
         self._socket.shutdown()  # type: ignore[no-untyped-call]
+
+
+def await_traffic(channels: websocket.WebSocket, source: int | None, seconds: float) -> tuple[bool, bool]:
+    """Whether a frame has come, and whether `source` has bytes that there is room to send.
+
+    One thread must serve both directions: a TLS connection that two threads use at once breaks now and then.
+    """
+    own = channels.sock
+    assert own
+    decrypted = isinstance(own, ssl.SSLSocket) and own.pending() > 0
+    has_room = bool(select.select([], [own], [], 0)[1])
+    watched = [own.fileno(), source] if has_room and source is not None else [own.fileno()]
+    readable = select.select(watched, [] if has_room else [own], [], 0 if decrypted else seconds)[0]
+    return decrypted or own.fileno() in readable, source in readable
 
 
 def open_channels(access: Access, path: str, protocols: list[str]) -> websocket.WebSocket:
@@ -90,34 +125,18 @@ def _connect(access: Access, url: str, protocols: list[str]) -> websocket.WebSoc
 
 
 class _Incoming(io.RawIOBase):
-    def __init__(self, source: websocket.WebSocket) -> None:
+    def __init__(self, source: Tunnel) -> None:
         self._source = source
         self._rest = memoryview(b"")
-        # Each channel's first two bytes name its port.
-        self._opened: set[int] = set()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         while not self._rest:
-            try:
-                opcode, frame = self._source.recv_data()
-            except websocket.WebSocketTimeoutException:
-                raise TimeoutError("no answer came") from None
-            except websocket.WebSocketException:
+            if (data := self._source.receive()) is None:
                 return 0
-            if opcode == websocket.ABNF.OPCODE_CLOSE:
-                return 0
-            if not frame:
-                continue
-            channel = frame[0]
-            data = memoryview(frame)[1 if channel in self._opened else 3 :]
-            self._opened.add(channel)
-            if channel == _DATA:
-                self._rest = data
-            elif channel == _ERROR and data:
-                raise ConnectionError(bytes(data).decode(errors="replace").strip())
+            self._rest = memoryview(data)
         target = memoryview(buffer)
         count = min(len(target), len(self._rest))
         target[:count], self._rest = self._rest[:count], self._rest[count:]

@@ -13,7 +13,7 @@ from jobscribe.kube.access import Access
 from jobscribe.kube.forward import Tunnel
 
 _LOOPBACK = "127.0.0.1"
-_CHUNK = 1 << 16
+_CHUNK = 1 << 14
 # A program may stand at a breakpoint for days, and load balancers cut what is quiet for a minute.
 _LONGEST_SILENCE, _PING_SECONDS = 30 * 86400, 20
 
@@ -45,7 +45,7 @@ class Relay:
         return bool(self._clients)
 
     def serve(self, seconds: float) -> None:
-        """Takes new connections for that long. Each lives on in threads of its own."""
+        """Takes new connections for that long. Each lives on in a thread of its own."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             if select.select([self._listener], [], [], left)[0]:
@@ -57,8 +57,7 @@ class Relay:
     def _carry(self, client: socket.socket, pod: str) -> None:
         try:
             tunnel = Tunnel(self._access, pod, self._port, timeout=_LONGEST_SILENCE)
-            threading.Thread(target=_send_up, args=[client, tunnel], daemon=True).start()
-            self._send_down(tunnel, client, pod)
+            self._exchange(tunnel, client, pod)
         except UserError as error:
             self._complain(str(error))
         finally:
@@ -67,11 +66,9 @@ class Relay:
             client.close()
             self._clients.discard(client)
 
-    def _send_down(self, tunnel: Tunnel, client: socket.socket, pod: str) -> None:
-        incoming = tunnel.makefile("rb")
+    def _exchange(self, tunnel: Tunnel, client: socket.socket, pod: str) -> None:
         try:
-            while data := incoming.read1(_CHUNK):
-                client.sendall(data)
+            _pass_both_ways(tunnel, client)
         except OSError as error:
             if "refused" in str(error):
                 self._complain(
@@ -84,14 +81,20 @@ class Relay:
             tunnel.hang_up()
 
 
-def _send_up(client: socket.socket, tunnel: Tunnel) -> None:
-    # ValueError: the other direction has closed the socket.
-    with suppress(OSError, ValueError):
-        while True:
-            if not select.select([client], [], [], _PING_SECONDS)[0]:
-                tunnel.ping()
-            elif data := client.recv(_CHUNK):
+def _pass_both_ways(tunnel: Tunnel, client: socket.socket) -> None:
+    pinged = time.monotonic()
+    while True:
+        down, up = tunnel.await_traffic(client.fileno(), _PING_SECONDS)
+        if down:
+            if (data := tunnel.receive()) is None:
+                return
+            client.sendall(data)
+        if up and not (data := client.recv(_CHUNK)):
+            return
+        # A program that has hung up may still have last words on their way down.
+        with suppress(OSError):
+            if up and data:
                 tunnel.sendall(data)
-            else:
-                break
-    tunnel.abort()
+            if time.monotonic() - pinged >= _PING_SECONDS:
+                pinged = time.monotonic()
+                tunnel.ping()

@@ -3,6 +3,7 @@
 import json
 import signal
 import socket
+import threading
 from typing import BinaryIO
 
 from tests.cli.command import Running
@@ -18,6 +19,15 @@ debugpy.wait_for_client()
 answer = 41
 debugpy.breakpoint()
 print("The answer is", answer)
+"""
+ECHO = """
+import socket
+server = socket.create_server(("127.0.0.1", 5678))
+print("listening", flush=True)
+peer = server.accept()[0]
+peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+while data := peer.recv(65536):
+    peer.sendall(data)
 """
 
 
@@ -71,6 +81,29 @@ def test_follows_a_retry_and_why_tells_of_a_probe_that_ended_the_wait(namespace,
     job.wait_failed("BackoffLimitExceeded")
     assert b"before a debugger had attached to worker 0" in ask("why", "twice").out
     assert "StoppedInPlace" in forwarder.finish().err
+
+
+def test_traffic_in_both_directions_at_once_arrives_whole(namespace, jobs, ask):
+    namespace.submit(jobs.command("echo", ["python3", "-c", ECHO])).wait_log(0, b"listening")
+    forwarder = ask.start("debug", "echo", "-w", "0", "--port", "5678", "--listen", "0")
+    host, port = address_from(forwarder).split(":")
+    messages = [b"%07d\n" % number for number in range(20_000)] + [b"x" * (16 << 20)]
+    # A few at a time, so that reads and writes keep meeting.
+    window = threading.Semaphore(4)
+
+    with socket.create_connection((host, int(port)), TIMEOUT) as client, client.makefile("rb") as answers:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+        def send() -> None:
+            for message in messages:
+                window.acquire()
+                client.sendall(message)
+
+        threading.Thread(target=send, daemon=True).start()
+        for message in messages:
+            whole = answers.read(len(message)) == message
+            assert whole, f"the connection broke at {message[:8]!r}"
+            window.release()
 
 
 class Adapter:
