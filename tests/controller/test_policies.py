@@ -162,9 +162,16 @@ def test_operator_that_returns_late_removes_the_pods_before_it_ends_the_job():
 
 @pytest.mark.parametrize(
     ("containers", "awaited", "seconds", "forced"),
-    [(2, [], 40, True), (2, [], 39, False), (2, [0], 300, False), (1, [], 300, False)],
+    [
+        ([{}, {}], [], 40, True),
+        ([{}, {}], [], 39, False),
+        ([{}, {}], [0], 300, False),
+        ([{}], [], 300, False),
+        ([{"lifecycle": {"preStop": {"sleep": {"seconds": 1}}}}], [], 40, True),
+        ([{"lifecycle": {"preStop": {"sleep": {"seconds": 1}}}}], [0], 300, False),
+    ],
 )
-def test_pod_is_forced_out_only_for_another_container_and_once_sealed(containers, awaited, seconds, forced):
-    spec = {"containers": [{}] * containers, "initContainers": [{}], "terminationGracePeriodSeconds": 340}
+def test_pod_is_forced_out_only_for_what_the_user_added_and_once_sealed(containers, awaited, seconds, forced):
+    spec = {"containers": containers, "initContainers": [{}], "terminationGracePeriodSeconds": 340}
     view = view_with(submission(), *awaited)
     assert leaving.outstays_own_grace(pod(**LEAVING) | {"spec": spec}, view, after(seconds)) == forced

@@ -36,14 +36,18 @@ def all_overdue(pods: list[Object], plan: Plan, now: datetime) -> bool:
 
 
 def outstays_own_grace(pod: Object, view: RunView, now: datetime) -> bool:
-    """Its logs are sealed and the user's grace period is over, yet another of its containers holds it."""
+    """Its logs are sealed and the user's grace period is over, yet something that the user added holds it."""
     metadata, spec = pod["metadata"], pod["spec"]
     plan = view.info.plan
     own = spec["terminationGracePeriodSeconds"] - added_grace_seconds(plan.flush_seconds)
     # With mpi: one worker container, and the init container that prepares it.
     ours = (2 if plan.mpi else len(workers_in_pod(plan, metadata["name"]))) + 1
+    has_others = len(spec["containers"]) + len(spec["initContainers"]) > ours
+    # A hook that ends the program makes the kubelet stop a container as it exits. If that call fails, the
+    # kubelet does not signal the sidecar until the whole, lengthened grace period has passed.
+    has_hook = any(container.get("lifecycle", {}).get("preStop") for container in spec["containers"])
     return (
-        len(spec["containers"]) + len(spec["initContainers"]) > ours
+        (has_others or has_hook)
         and metadata["uid"] not in view.awaited_pods
         and metadata.get("deletionGracePeriodSeconds", 0) > max(1, own)
         and now >= asked_to_go(pod) + timedelta(seconds=own + _ORDERLY_END_SECONDS)
@@ -105,7 +109,7 @@ def _about_outstaying(pod: Object) -> Decision:
     name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
     return Decision(
         "GraceExceeded",
-        f"Deleted pod {name} by force: its logs are sealed, and one of its other containers ignores SIGTERM.",
+        f"Deleted pod {name} by force: its logs are sealed, and its own grace period is over.",
         warning=True,
         topic=f"force {uid}",
         checks={"sealed": True, "own_grace_period_passed": True},
