@@ -1,5 +1,6 @@
 """Real Open MPI across both nodes, as a uid that the image does not know, on a read-only root."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from tests.e2e.test_examples import spread_over_nodes
 from tests.e2e.why.asking import Asker
 
 PRELUDE = "import os, sys, time; from mpi4py import MPI; world = MPI.COMM_WORLD; rank = world.rank\n"
+# mpirun warns when its child has run ssh before the parent could set the child's process group.
+SETPGID_RACE = re.compile(r".*Warning: setpgid\(.*\) failed in parent.*\n")
 # Offers the console a line, and prints the answer once the connection is closed.
 WITHOUT_TOKEN = """
 import socket
@@ -86,7 +89,7 @@ world.barrier()
     job.wait_log(3, b"sum")
     assert job.kubectl.exec("job-0-0", "python3", "-c", WITHOUT_TOKEN) == b"b''\n"
     eventually(
-        lambda: sorted(job.kubectl("logs", "job-0-0").splitlines(keepends=True)) == lines,
+        lambda: sorted(SETPGID_RACE.sub("", job.kubectl("logs", "job-0-0")).splitlines(True)) == lines,
         "worker 0's console to show every rank's line once",
     )
     job.kubectl.run("exec", "job-0-0", "--", "touch", "/dev/shm/gate", check=False)
