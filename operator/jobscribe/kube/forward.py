@@ -46,8 +46,8 @@ class Tunnel:
         with suppress(websocket.WebSocketException):
             self._socket.ping()
 
-    def await_traffic(self, source: int, seconds: float) -> tuple[bool, bool]:
-        return await_traffic(self._socket, source, seconds)
+    def await_traffic(self, source: int, seconds: float, *, source_is_full: bool) -> tuple[bool, bool]:
+        return await_traffic(self._socket, source, seconds, full=source if source_is_full else None)
 
     def receive(self) -> bytes | None:
         """The data of one frame, which may be none. None once the connection has ended."""
@@ -81,17 +81,23 @@ class Tunnel:
         self._socket.shutdown()  # type: ignore[no-untyped-call]
 
 
-def await_traffic(channels: websocket.WebSocket, source: int | None, seconds: float) -> tuple[bool, bool]:
+def await_traffic(
+    channels: websocket.WebSocket, source: int | None, seconds: float, *, full: int | None = None
+) -> tuple[bool, bool]:
     """Whether a frame has come, and whether `source` has bytes that there is room to send.
 
+    With `full`, which has not taken all of the last frame, it waits for room there instead of for a frame.
     One thread must serve both directions: a TLS connection that two threads use at once breaks now and then.
     """
     own = channels.sock
     assert own
-    decrypted = isinstance(own, ssl.SSLSocket) and own.pending() > 0
-    has_room = bool(select.select([], [own], [], 0)[1])
-    watched = [own.fileno(), source] if has_room and source is not None else [own.fileno()]
-    readable = select.select(watched, [] if has_room else [own], [], 0 if decrypted else seconds)[0]
+    decrypted = full is None and isinstance(own, ssl.SSLSocket) and own.pending() > 0
+    to_read, to_write = ([own.fileno()], []) if full is None else ([], [full])
+    if not select.select([], [own], [], 0)[1]:
+        to_write.append(own.fileno())
+    elif source is not None:
+        to_read.append(source)
+    readable = select.select(to_read, to_write, [], 0 if decrypted else seconds)[0]
     return decrypted or own.fileno() in readable, source in readable
 
 

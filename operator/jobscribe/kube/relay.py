@@ -82,13 +82,17 @@ class Relay:
 
 
 def _pass_both_ways(tunnel: Tunnel, client: socket.socket) -> None:
-    pinged = time.monotonic()
+    pinged, unsent = time.monotonic(), b""
     while True:
-        down, up = tunnel.await_traffic(client.fileno(), _PING_SECONDS)
+        # A client may read only once it has finished writing, so a full one must still be heard.
+        down, up = tunnel.await_traffic(client.fileno(), _PING_SECONDS, source_is_full=bool(unsent))
         if down:
             if (data := tunnel.receive()) is None:
                 return
-            client.sendall(data)
+            unsent = data
+        if unsent:
+            with suppress(BlockingIOError):
+                unsent = unsent[client.send(unsent, socket.MSG_DONTWAIT) :]
         if up and not (data := client.recv(_CHUNK)):
             return
         # A program that has hung up may still have last words on their way down.

@@ -29,6 +29,16 @@ peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 while data := peer.recv(65536):
     peer.sendall(data)
 """
+FLOOD = 32 << 20
+TALKER = f"""
+import socket, threading
+server = socket.create_server(("127.0.0.1", 5678))
+print("listening", flush=True)
+peer = server.accept()[0]
+threading.Thread(target=peer.sendall, args=[b"y" * {FLOOD}]).start()
+print("received", len(peer.makefile("rb").read({FLOOD})), flush=True)
+peer.recv(1)
+"""
 
 
 def address_from(forwarder: Running) -> str:
@@ -104,6 +114,18 @@ def test_traffic_in_both_directions_at_once_arrives_whole(namespace, jobs, ask):
             whole = answers.read(len(message)) == message
             assert whole, f"the connection broke at {message[:8]!r}"
             window.release()
+
+
+def test_a_client_may_finish_a_long_write_before_it_reads(namespace, jobs, ask):
+    job = namespace.submit(jobs.command("talker", ["python3", "-c", TALKER]))
+    job.wait_log(0, b"listening")
+    forwarder = ask.start("debug", "talker", "-w", "0", "--port", "5678", "--listen", "0")
+    host, port = address_from(forwarder).split(":")
+
+    with socket.create_connection((host, int(port)), TIMEOUT) as client, client.makefile("rb") as answers:
+        client.sendall(b"x" * FLOOD)
+        job.wait_log(0, b"received %d" % FLOOD)
+        assert answers.read(FLOOD).count(b"y") == FLOOD
 
 
 class Adapter:
