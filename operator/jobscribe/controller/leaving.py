@@ -36,7 +36,7 @@ def all_overdue(pods: list[Object], plan: Plan, now: datetime) -> bool:
 
 
 def outstays_own_grace(pod: Object, view: RunView, now: datetime) -> bool:
-    """Its logs are sealed and the user's grace period is over, yet something that the user added holds it."""
+    """No logs are awaited and the user's grace period is over, yet something that the user added holds it."""
     metadata, spec = pod["metadata"], pod["spec"]
     plan = view.info.plan
     own = spec["terminationGracePeriodSeconds"] - added_grace_seconds(plan.flush_seconds)
@@ -109,10 +109,10 @@ def _about_outstaying(pod: Object) -> Decision:
     name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
     return Decision(
         "GraceExceeded",
-        f"Deleted pod {name} by force: its logs are sealed, and its own grace period is over.",
+        f"Deleted pod {name} by force: its own grace period is over, and no logs are awaited from it.",
         warning=True,
         topic=f"force {uid}",
-        checks={"sealed": True, "own_grace_period_passed": True},
+        checks={"logs_awaited": False, "own_grace_period_passed": True},
         pod=name,
         pod_uid=uid,
     )
