@@ -13,7 +13,7 @@
 
 static const char USAGE[] =
     "usage: jobscribe-tap --spool DIR --slot NAME --spool-size BYTES --max-stall-ms N --grace-ms N\n"
-    "                     [--console] [--sample-ms N] [--parent PID]\n"
+    "                     [--console] [--sample-ms N] [--parent PID] [--stop-hook]\n"
     "                     [--mpi DIR [--mpi-keys DIR --mpi-host NAME]] -- COMMAND...\n"
     "       jobscribe-tap --passwd DIR\n"
     "       jobscribe-tap --add NAME TEXT COMMAND...\n"
@@ -59,7 +59,8 @@ struct options parse_options(int argc, char **argv) {
         {"grace-ms", required_argument, NULL, 'g'},   {"console", no_argument, NULL, 'c'},
         {"parent", required_argument, NULL, 'p'},     {"sample-ms", required_argument, NULL, 'i'},
         {"mpi", required_argument, NULL, 'm'},        {"mpi-keys", required_argument, NULL, 'k'},
-        {"mpi-host", required_argument, NULL, 'h'},   {NULL, 0, NULL, 0},
+        {"mpi-host", required_argument, NULL, 'h'},   {"stop-hook", no_argument, NULL, 't'},
+        {NULL, 0, NULL, 0},
     };
     struct options options = {.console_outputs = {STDOUT_FILENO, STDERR_FILENO}};
     for (int found; (found = getopt_long(argc, argv, "+", known, NULL)) != -1;) {
@@ -75,6 +76,7 @@ struct options parse_options(int argc, char **argv) {
         case 'm': options.mpi = optarg; break;
         case 'k': options.mpi_keys = optarg; break;
         case 'h': options.mpi_host = optarg; break;
+        case 't': options.stop_hook = true; break;
         default: refuse_arguments();
         }
     }
@@ -124,6 +126,8 @@ int main(int argc, char **argv) {
 
     struct options options = parse_options(argc, argv);
     int signals = catch_signals();
+    if (options.stop_hook) return run_stop_hook(&options);
+    forget_stop_hook(&options);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (options.parent) {
         // A local run's programs stop when the runner dies.

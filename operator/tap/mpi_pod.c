@@ -131,7 +131,7 @@ static int host_ranks(const struct options *options, const struct hosts *hosts, 
         link = -1;
         pause_for(RETRY_MS, -1);
     }
-    int64_t deadline = clock_ns(CLOCK_MONOTONIC) + options->grace + RANK_SPARE;
+    int64_t deadline = clock_ns(CLOCK_MONOTONIC) + grace_left(options) + RANK_SPARE;
     while (signal_ranks(0) && clock_ns(CLOCK_MONOTONIC) < deadline) pause_for(SOON_MS, -1);
     return 0;
 }

@@ -76,8 +76,7 @@ static void take_signals(int signals) {
         if (program.exited || info.ssi_signo == SIGCHLD || info.ssi_pid == (uint32_t)getpid()) continue;
         if (stop && !program.stop_requested) {
             program.stop_requested = true;
-            // The pod's grace period is lengthened for the sidecar's sake, so the user's own is kept here.
-            program.kill_time = clock_ns(CLOCK_MONOTONIC) + options->grace;
+            program.kill_time = clock_ns(CLOCK_MONOTONIC) + grace_left(options);
             // A script around mpirun would not pass the signal on.
             if (runs_mpirun() && !asks_to_kill(&info)) signal_ranks(SIGTERM);
         }

@@ -18,7 +18,7 @@ enum { TAP_FAILED = 125, NOT_EXECUTABLE = 126, NOT_FOUND = 127 };
 struct options {
     const char *spool, *slot;
     int64_t spool_size, max_stall, grace, sample_interval;
-    bool console;
+    bool console, stop_hook;
     pid_t parent;
     char **command;
     int console_outputs[STREAM_COUNT];
@@ -93,6 +93,11 @@ void sampler_finish(void);
 int terminal_before(int pipe);
 int terminal_to_watch(void);
 bool terminal_pass_on(void);
+
+// grace.c
+int run_stop_hook(const struct options *options);
+void forget_stop_hook(const struct options *options);
+int64_t grace_left(const struct options *options);
 
 // hooks.c
 int install_self(const char *target);

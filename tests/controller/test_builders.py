@@ -122,6 +122,16 @@ def test_other_containers_probes_keep_the_users_grace_period():
     assert "--grace-ms=7000" in spec["containers"][0]["command"]
 
 
+def test_only_a_prestop_command_gets_the_tap_in_front():
+    def hook_of(hook):
+        return injected({"lifecycle": {"preStop": hook}})["containers"][0]["lifecycle"]["preStop"]
+
+    command = hook_of({"exec": {"command": ["drain", "--all"]}})["exec"]["command"]
+    assert command[-4:] == ["--stop-hook", "--", "drain", "--all"] and "--grace-ms=30000" in command
+    for other in ({"httpGet": {"port": 80}}, {"sleep": {"seconds": 1}}, {"exec": {"command": "drain"}}):
+        assert hook_of(other) == other
+
+
 def test_archive_names_fit_and_differ():
     claims = ["a.b", "a-b", "x" * 253, "x" * 252, names.DEFAULT_CLAIM]
     found = {names.archive_name(claim) for claim in claims}

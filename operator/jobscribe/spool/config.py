@@ -36,6 +36,8 @@ class TapConfig:
     mpi: str = ""
     mpi_keys: str = ""
     mpi_host: str = ""
+    # The command is the worker's preStop hook, and not its program.
+    stop_hook: bool = False
 
     def arguments(self) -> list[str]:
         return [
@@ -49,6 +51,7 @@ class TapConfig:
             *([f"--parent={self.parent}"] if self.parent else []),
             *([f"--mpi={self.mpi}"] if self.mpi else []),
             *([f"--mpi-keys={self.mpi_keys}", f"--mpi-host={self.mpi_host}"] if self.mpi_keys else []),
+            *(["--stop-hook"] if self.stop_hook else []),
             "--",
         ]
 

@@ -36,6 +36,22 @@ def test_worker_pod_is_deleted_evicted_and_deleted_by_force(namespace, jobs):
     assert len({each["pod_uid"] for each in attempts}) == 4
 
 
+def test_prestop_hook_that_hangs_is_cut_off_after_the_users_own_grace_period(namespace, jobs):
+    script = "trap 'echo last words' TERM; echo up; while :; do sleep 9999 & wait; done"
+    manifest = jobs.shell("hung", script, logging={"flushTimeout": "1h"})
+    pod_spec(manifest)["terminationGracePeriodSeconds"] = 3
+    hook = {"exec": {"command": ["sh", "-c", "sleep 9999; true"]}}
+    pod_spec(manifest)["containers"][0]["lifecycle"] = {"preStop": hook}
+    job = namespace.submit(manifest)
+    job.wait_log(0, b"up")
+
+    namespace.kubectl("delete", "pod", "hung-0-0", "--wait=false")
+
+    assert job.wait_log(0, b"words\nup\n") == b"up\nlast words\nup\n"
+    first = job.attempts()[0]
+    assert (first["outcome"], first["signal"], first["sealed"]) == ("Interrupted", 9, True)
+
+
 def test_program_that_ignores_sigterm_is_killed_after_its_own_grace_period(namespace, jobs):
     manifest = counting(jobs, "count", "deaf", flushTimeout="1h")
     pod_spec(manifest)["terminationGracePeriodSeconds"] = 3

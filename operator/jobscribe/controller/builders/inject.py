@@ -20,7 +20,7 @@ from jobscribe.controller.builders.jvm import prepare_jvm
 from jobscribe.controller.builders.mpi import mpi_variables, prepare_mpi, tap_for_mpi
 from jobscribe.controller.builders.own_files import share_own_files
 from jobscribe.controller.settings import Settings
-from jobscribe.spool.config import CONFIG_VARIABLE, POD_VARIABLES
+from jobscribe.spool.config import CONFIG_VARIABLE, POD_VARIABLES, TapConfig
 
 _SPOOL = f"{names.POD_MOUNT}/spool"
 _TAP = f"{_SPOOL}/tap"
@@ -113,9 +113,17 @@ def _keep_probe_grace(container: Object, grace_seconds: int) -> None:
             probe.setdefault("terminationGracePeriodSeconds", max(1, grace_seconds))
 
 
+def _keep_hook_grace(worker: Object, tap: TapConfig) -> None:
+    """A preStop hook that hangs would otherwise use up the time that was added for the sidecar."""
+    action = _section(_section(_section(worker, "lifecycle"), "preStop"), "exec")
+    if (command := action.get("command")) and isinstance(command, list):
+        action["command"] = [_TAP, *replace(tap, stop_hook=True).arguments(), *command]
+
+
 def _worker(pods: PodSet, slot: int, wiring: Wiring, settings: Settings) -> Object:
     container = copy.deepcopy(pods.container)
     tap = pods.tap(slot, spool=_SPOOL, default_max_stall=settings.max_stall)
+    _keep_hook_grace(container, tap)
     ours = variables(
         DEFAULT_VARIABLES | pods.variables(slot, master_host=wiring.master_host, log_dir=LOG_DIR)
     )

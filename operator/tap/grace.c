@@ -1,0 +1,60 @@
+// The user's own grace period. The kubelet knows only the pod's, which is lengthened for the sidecar's sake.
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tap.h"
+
+// What the kubelet leaves a program whose hook has used up the grace period.
+#define LEAST_GRACE (2 * SECOND)
+
+// Its time says when the container's preStop hook began. With mpi, one container holds every slot.
+static const char *hook_marker(const struct options *options) {
+    static char *path;
+    return path ?: (path = text_of("%s/stop-hook.%s", options->spool, options->mpi ? "0" : options->slot));
+}
+
+void forget_stop_hook(const struct options *options) { unlink(hook_marker(options)); }
+
+int64_t grace_left(const struct options *options) {
+    struct stat marker;
+    if (lstat(hook_marker(options), &marker) < 0) return options->grace;
+    int64_t used = clock_ns(CLOCK_REALTIME) - (marker.st_mtim.tv_sec * SECOND + marker.st_mtim.tv_nsec);
+    int64_t left = options->grace - used > LEAST_GRACE ? options->grace - used : LEAST_GRACE;
+    return left < options->grace ? left : options->grace;
+}
+
+// The kubelet sends SIGTERM only when the hook has returned, so one that hangs is cut off here.
+int run_stop_hook(const struct options *options) {
+    // The hook runs even if this fails, as on a full disk. The program then gets its whole grace period.
+    close(open(hook_marker(options), O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK, 0666));
+    pid_t hook = fork();
+    if (hook < 0) die("cannot start the preStop hook");
+    if (hook == 0) {
+        setpgid(0, 0);
+        restore_inherited_state();
+        become_program(options->command);
+    }
+    setpgid(hook, hook);
+    sigset_t child_ended;
+    sigemptyset(&child_ended);
+    sigaddset(&child_ended, SIGCHLD);
+    int64_t deadline = clock_ns(CLOCK_MONOTONIC) + options->grace;
+    int status;
+    while (waitpid(hook, &status, WNOHANG) == 0) {
+        int64_t left = deadline - clock_ns(CLOCK_MONOTONIC);
+        if (left <= 0) {
+            // Its children too: the runtime waits for everything that holds the hook's output open.
+            kill(-hook, SIGKILL);
+            fputs("jobscribe: the preStop hook used up terminationGracePeriodSeconds.\n", stderr);
+            return EXIT_FAILURE;
+        }
+        sigtimedwait(&child_ended, NULL, &(struct timespec){left / SECOND, left % SECOND});
+    }
+    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
