@@ -76,7 +76,9 @@ def index_files(paths: RunPaths, worker: int = 0) -> list[Path]:
 
 
 @contextlib.contextmanager
-def serving(folder: Path, *, workers: int = 1, environment: Mapping[str, str] = {}) -> Iterator[Archive]:
+def serving(
+    folder: Path, *, workers: int = 1, per_pod: int = 1, environment: Mapping[str, str] = {}
+) -> Iterator[Archive]:
     volume, key_file, key = folder / "volume", folder / "key", os.urandom(32).hex()
     volume.mkdir()
     key_file.write_text(key)
@@ -90,7 +92,9 @@ def serving(folder: Path, *, workers: int = 1, environment: Mapping[str, str] = 
             f"--metrics-port={metrics_port}",
         ),
     ]
-    job = parse_job(Jobs("unused").command("bench", ["unused"], replicas=workers))
+    manifest = Jobs("unused").command("bench", ["unused"], replicas=workers // per_pod)
+    manifest["spec"]["workers"][0]["workersPerPod"] = per_pod
+    job = parse_job(manifest)
     info = new_run(job, namespace="bench", uid=str(uuid.uuid4()), created=now())
     with running(command, env={**os.environ, **QUIET, **environment}) as process:
         await_ready(process, metrics_port)

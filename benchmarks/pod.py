@@ -1,4 +1,4 @@
-"""A worker's pod as real processes: a sidecar and a tap, set as a job's defaults set them."""
+"""A worker's pod as real processes: a sidecar and its taps, set as a job's defaults set them."""
 
 import contextlib
 import os
@@ -37,21 +37,22 @@ class Pod:
     archive: Archive
     sidecar: Process
     probe_port: int
-    tap_command: Command
+    tap_commands: list[Command]
 
     @contextlib.contextmanager
-    def tapping(self, program: Command) -> Iterator[Process]:
+    def tapping(self, program: Command, worker: int = 0) -> Iterator[Process]:
+        command = [*self.tap_commands[worker], *program]
         runtime_end, console = os.pipe()
         threading.Thread(target=_read_console, args=[runtime_end], daemon=True).start()
-        with open(console, "wb") as out, running([*self.tap_command, *program], grace=2, stdout=out) as tap:
+        with open(console, "wb") as out, running(command, grace=2, stdout=out) as tap:
             yield tap
 
-    def await_synced(self, size: int) -> float:
+    def await_synced(self, size: int, worker: int = 0) -> float:
         """Returns the moment at which that many bytes were safe on the volume."""
 
         def indexed() -> Path | None:
             require_alive(self.archive.process, self.sidecar)
-            for path in index_files(self.archive.paths)[-1:]:
+            for path in index_files(self.archive.paths, worker)[-1:]:
                 with path.open("rb") as file:
                     entries = file.seek(0, os.SEEK_END) // index.ENTRY_SIZE
                     file.seek(max(0, entries - 1) * index.ENTRY_SIZE)
@@ -65,23 +66,29 @@ class Pod:
         return time.monotonic()
 
     def run(self, program: Command, workload: Workload) -> None:
-        with self.tapping(program) as tap:
-            await_success(tap)
-            self.await_synced(workload.size)
+        """In all of the pod's workers at once."""
+        with contextlib.ExitStack() as stack:
+            taps = [
+                stack.enter_context(self.tapping(program, worker)) for worker in range(len(self.tap_commands))
+            ]
+            for worker, tap in enumerate(taps):
+                await_success(tap)
+                self.await_synced(workload.size, worker)
         self.check(workload)
 
     def check(self, workload: Workload) -> None:
-        workload.check_files("jobscribe's log", log_files(self.archive.paths))
+        for worker in range(len(self.tap_commands)):
+            workload.check_files("jobscribe's log", log_files(self.archive.paths, worker))
 
     def index_size(self) -> int:
         return sum(path.stat().st_size for path in index_files(self.archive.paths))
 
 
 @contextlib.contextmanager
-def pod_and_archive(folder: Path) -> Iterator[Pod]:
+def pod_and_archive(folder: Path, *, workers: int = 1) -> Iterator[Pod]:
     spool, token_file = folder / "spool", folder / "token"
     spool.mkdir()
-    with serving(folder) as archive:
+    with serving(folder, workers=workers, per_pod=workers) as archive:
         token_file.write_text(archive.token)
         (pods,) = pod_sets(archive.job, archive.paths.run)
         (probe_port,) = free_ports(1)
@@ -89,12 +96,14 @@ def pod_and_archive(folder: Path) -> Iterator[Pod]:
         config = replace(config, token_file=str(token_file), metrics_port=probe_port)
         identity = dict(zip(POD_VARIABLES, [f"{pods.name}-0", str(uuid.uuid4()), "node"], strict=True))
         environment = {**os.environ, **QUIET, **identity, CONFIG_VARIABLE: config.to_json()}
-        (folder / "files").mkdir()
-        environment[PLACES_VARIABLE] = places_to_json([[Place(str(folder / "files"))]])
+        places = [folder / f"files-{slot}" for slot in range(workers)]
+        for place in places:
+            place.mkdir()
+        environment[PLACES_VARIABLE] = places_to_json([[Place(str(place))] for place in places])
         with running([sys.executable, "-m", "jobscribe.sidecar"], env=environment) as sidecar:
             await_ready(sidecar, probe_port)
-            tap = replace(pods.tap(0, spool=str(spool)), parent=os.getpid())
-            yield Pod(archive, sidecar, probe_port, [PACKAGED_TAP, *tap.arguments()])
+            taps = [replace(pods.tap(slot, spool=str(spool)), parent=os.getpid()) for slot in range(workers)]
+            yield Pod(archive, sidecar, probe_port, [[PACKAGED_TAP, *tap.arguments()] for tap in taps])
 
 
 def _read_console(pipe: int) -> None:

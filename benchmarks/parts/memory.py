@@ -1,4 +1,4 @@
-"""The sidecar's peak memory for a burst, and for ten times the data."""
+"""The sidecar's peak memory for a burst, for ten times the data, and for many workers in one pod."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,8 +10,8 @@ from benchmarks.processes import peak_mib
 from benchmarks.workload import Workload
 
 
-def _peaks(bench: Bench, workload: Workload) -> tuple[float, float]:
-    with bench.folder() as folder, pod_and_archive(folder) as pod:
+def _peaks(bench: Bench, workload: Workload, workers: int = 1) -> tuple[float, float]:
+    with bench.folder() as folder, pod_and_archive(folder, workers=workers) as pod:
         pod.run(bench.printing(folder, workload).command, workload)
         return peak_mib(pod.sidecar), peak_mib(pod.archive.process)
 
@@ -25,3 +25,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
     yield Figure(name, [for_large], "MiB", ("at most", 30))
     yield Figure(name, [for_large], "MiB", SAME_MEMORY, peer, [for_small])
     yield Figure("Archive's peak memory for that", [archive], "MiB")
+    each = Workload.of(bench.scale(200_000, quick=1000))
+    for workers in bench.scale((8, 64), quick=(2,)):
+        name = f"Sidecar's peak memory with {workers} workers in its pod"
+        yield Figure(name, [_peaks(bench, each, workers)[0]], "MiB")

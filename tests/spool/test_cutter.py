@@ -41,6 +41,20 @@ def texts(cutter: Cutter, final_lengths: tuple[int, int] | None = None) -> list[
     return [block.length if block.lost else bytes(text) for block, text in cutter.cut(final_lengths)]
 
 
+def test_a_smaller_frame_holds_whole_lines_and_a_longer_line_goes_alone(
+    spooler: Spooler, folder: Folder
+) -> None:
+    long_line = b"y" * 300 + b"\n"
+    printed = long_line + b"a short line\n" * 40 + long_line
+    spooler.write(OUT, printed, SECOND)
+    cutter = Cutter(folder, (0, 0), longest_held_line=MAX_BLOCK, in_pipe=lambda _: False, frame_size=128)
+
+    frames = [b"".join(text for _, text in batch) for batch in data.batches(cutter.cut(), 128)]
+
+    assert b"".join(frames) == printed and frames[0] == frames[-1] == long_line
+    assert all(len(frame) <= 128 and frame.endswith(b"\n") for frame in frames[1:-1])
+
+
 @pytest.mark.parametrize(
     ("later", "after_stall", "expected"),
     [

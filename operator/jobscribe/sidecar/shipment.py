@@ -9,6 +9,7 @@ import socket
 import time
 from dataclasses import asdict, replace
 
+from jobscribe.blocks import MAX_BLOCK
 from jobscribe.ending import Ending
 from jobscribe.sidecar import metrics
 from jobscribe.sidecar.debugger import DebuggerWatch, java_additions
@@ -28,6 +29,9 @@ _LONGEST_RETRY_SECONDS = 2.0
 _HELD_LINE_POLL_SECONDS = 0.1
 # A short wait is part of every start, and not worth a line on the program's console.
 _QUIET_SECONDS = 10
+# A pod's workers share this for the frames that they send, so that many of them fit the same memory limit.
+_FRAME_MEMORY = 2 * MAX_BLOCK
+_SMALLEST_FRAME = MAX_BLOCK // 16
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +50,7 @@ class Shipment:
         self._courier = courier
         self._watch, self._start = watch, watch.start
         self._config, self._pod, self._worker, self._token = config, pod, worker, token
+        self._frame_size = max(_SMALLEST_FRAME, min(MAX_BLOCK, _FRAME_MEMORY // config.workers_per_pod))
         self._began = time.monotonic()
         self._retry_seconds = _FIRST_RETRY_SECONDS
         self._last_trouble = ""
@@ -146,7 +151,9 @@ class Shipment:
         self._last_trouble = ""
         # A held line cannot be freed, so it must leave the tap room to finish it.
         longest_held_line = min(self._config.max_file_size, self._config.spool_size // 4)
-        cutter = self._start.cutter((welcome["stdout"], welcome["stderr"]), longest_held_line)
+        cutter = self._start.cutter(
+            (welcome["stdout"], welcome["stderr"]), longest_held_line, self._frame_size
+        )
         self._take_ack(cutter, welcome)
         samples = None
         if "samples" in welcome.get("features", []):
@@ -202,7 +209,7 @@ class Shipment:
         while True:
             watch.news.clear()
             ending, sent = watch.ending, cutter.sent
-            for batch in data.batches(cutter.cut(watch.final_lengths)):
+            for batch in data.batches(cutter.cut(watch.final_lengths), self._frame_size):
                 urgent = cutter.sent - sum(self._safe) > self._config.spool_size // 4
                 # A failure to send is left for the receiver to report, with the archive's last words.
                 with contextlib.suppress(BrokenPipeError, ConnectionResetError):

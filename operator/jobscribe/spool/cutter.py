@@ -53,8 +53,11 @@ class Cutter:
         *,
         longest_held_line: int,
         in_pipe: Callable[[Stream], bool],
+        frame_size: int = MAX_BLOCK,
     ) -> None:
         self._folder, self._longest_held_line, self._in_pipe = folder, longest_held_line, in_pipe
+        # Less than a frame: the sidecar's peak memory is each worker's frame being sent, and this.
+        self._read_size = frame_size // 4
         self._cursors = [_Cursor(stream, Series(folder, stream.label), offsets[stream]) for stream in Stream]
         self._marks = Series(folder, "marks")
         self._marks_read = 0
@@ -137,8 +140,7 @@ class Cutter:
         for cursor, bound in zip(self._cursors, bounds, strict=True):
             while max(cursor.sent, cursor.held) < bound:
                 if cursor.held <= cursor.sent:
-                    # Less than a frame: the sidecar's peak memory is the frame being sent, and this.
-                    data = cursor.series.read(cursor.sent, min(bound - cursor.sent, MAX_BLOCK // 4))
+                    data = cursor.series.read(cursor.sent, min(bound - cursor.sent, self._read_size))
                     if whole := data.rfind(b"\n") + 1:
                         yield _next_block(cursor, whole, time_ns), memoryview(data)[:whole]
                     cursor.held = cursor.sent + len(data) - whole
@@ -151,7 +153,7 @@ class Cutter:
 
     def _finish_line(self, cursor: _Cursor, bound: int, time_ns: int) -> Iterator[Piece]:
         while cursor.held < bound and cursor.held - cursor.sent <= self._longest_held_line:
-            data = cursor.series.read(cursor.held, min(bound - cursor.held, MAX_BLOCK // 16))
+            data = cursor.series.read(cursor.held, min(bound - cursor.held, self._read_size // 4))
             if not data:
                 yield from self._release(cursor, cursor.series.hole_end(cursor.held, bound), time_ns)
                 return

@@ -77,8 +77,14 @@ class Start:
             self._folder.replace("notice", text)
         self.poke()
 
-    def cutter(self, offsets: tuple[int, int], longest_held_line: int) -> Cutter:
-        return Cutter(self._folder, offsets, longest_held_line=longest_held_line, in_pipe=self._in_pipe)
+    def cutter(self, offsets: tuple[int, int], longest_held_line: int, frame_size: int = MAX_BLOCK) -> Cutter:
+        return Cutter(
+            self._folder,
+            offsets,
+            longest_held_line=longest_held_line,
+            in_pipe=self._in_pipe,
+            frame_size=frame_size,
+        )
 
     def samples(self, *, after_ns: int) -> SampleRing:
         return SampleRing(self._folder, after_ns=after_ns)

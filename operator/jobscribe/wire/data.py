@@ -23,12 +23,12 @@ class Data(NamedTuple):
     payload_start: int
 
 
-def batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
-    """Gather pieces into as few frames as the limits allow."""
+def batches(pieces: Iterable[Piece], frame_size: int = MAX_BLOCK) -> Iterator[list[Piece]]:
+    """Gather pieces into as few frames as the limits allow. A piece over `frame_size` goes alone."""
     batch: list[Piece] = []
     size = 0
     for piece in pieces:
-        if size + len(piece[1]) > MAX_BLOCK or len(batch) == MAX_BLOCKS:
+        if (batch and size + len(piece[1]) > frame_size) or len(batch) == MAX_BLOCKS:
             yield batch
             batch, size = [], 0
         batch.append(piece)
