@@ -109,7 +109,7 @@ class World:
             self._connect()
             for _ in range(frames):
                 if not (batch := next(self._cutting, None)):
-                    self._cutting = data.batches(self._cutter.cut())
+                    self._cutting = data.batches(self._cutter.cut(), MAX_BLOCK)
                     batch = next(self._cutting, None)
                 if batch:
                     self._in_flight.append(b"".join(data.encode(batch, urgent=False)))
@@ -174,7 +174,7 @@ class World:
                 self._connect()
                 while self._in_flight:
                     self._append(self._in_flight.popleft())
-                for batches in (self._cutting, data.batches(self._cutter.cut(lengths))):
+                for batches in (self._cutting, data.batches(self._cutter.cut(lengths), MAX_BLOCK)):
                     for batch in batches:
                         self._append(b"".join(data.encode(batch, urgent=False)))
                 self._writer.commit()
@@ -211,7 +211,11 @@ class World:
             assert all(now >= before for now, before in safe), "acknowledged bytes are gone"
         folder = self._attempts[-1].folder
         self._cutter = Cutter(
-            folder, position[:2], longest_held_line=self._file_size, in_pipe=lambda _: False
+            folder,
+            position[:2],
+            longest_held_line=self._file_size,
+            in_pipe=lambda _: False,
+            frame_size=MAX_BLOCK,
         )
         self._acknowledge()
 
