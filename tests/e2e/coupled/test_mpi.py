@@ -15,8 +15,6 @@ from tests.e2e.test_examples import spread_over_nodes
 from tests.e2e.why.asking import Asker
 
 PRELUDE = "import os, sys, time; from mpi4py import MPI; world = MPI.COMM_WORLD; rank = world.rank\n"
-# mpirun warns when its child has run ssh before the parent could set the child's process group.
-SETPGID_RACE = re.compile(r".*Warning: setpgid\(.*\) failed in parent.*\n")
 # Offers the console a line, and prints the answer once the connection is closed.
 WITHOUT_TOKEN = """
 import socket
@@ -32,6 +30,11 @@ while attempt == "0":
     world.allreduce(rank)
 """
 Need = Callable[[str], str]
+
+
+def without_setpgid_warning(text: str) -> str:
+    """mpirun warns when its child has run ssh before the parent could set the child's process group."""
+    return re.sub(r".*Warning: setpgid\(.*\) failed in parent.*\n", "", text)
 
 
 def mpi_job(image: str, code: str, *flags: str, **spec: Any) -> Manifest:
@@ -55,6 +58,7 @@ def test_the_example_works_out_pi_across_nodes(namespace: Namespace, need: Need,
     assert job.wait_complete()["message"] == "mpirun succeeded."
     printed = "Rank {} of 4 adds 250000 terms\npi is 3.141592654\n"
     logs = {name: data for name, data in job.volume.files("mpi-pi/logs").items() if data}
+    assert without_setpgid_warning(logs.pop("jobMaster.log.0", b"").decode()) == ""
     assert logs == {f"worker-{rank}.log.0": printed.format(rank).encode() for rank in range(4)}
     assert job.outcomes() == [(worker, "Succeeded") for worker in range(MASTER, 4)]
     places = [(each["pod"], each["node"]) for each in job.attempts()]
@@ -89,7 +93,7 @@ world.barrier()
     job.wait_log(3, b"sum")
     assert job.kubectl.exec("job-0-0", "python3", "-c", WITHOUT_TOKEN) == b"b''\n"
     eventually(
-        lambda: sorted(SETPGID_RACE.sub("", job.kubectl("logs", "job-0-0")).splitlines(True)) == lines,
+        lambda: sorted(without_setpgid_warning(job.kubectl("logs", "job-0-0")).splitlines(True)) == lines,
         "worker 0's console to show every rank's line once",
     )
     job.kubectl.run("exec", "job-0-0", "--", "touch", "/dev/shm/gate", check=False)
@@ -169,7 +173,7 @@ def test_root_and_a_second_group_with_a_script_around_mpirun(namespace: Namespac
 
     job.wait_complete()
     assert [job.log(rank) for rank in range(3)] == [b"first\njob-1-0\n", b"second\n", b"second\n"]
-    assert job.log(MASTER) == b"before\nafter\n"
+    assert without_setpgid_warning(job.log(MASTER).decode()) == "before\nafter\n"
 
 
 def test_an_image_without_sshd_or_mpirun_is_told_so(namespace: Namespace, jobs: Jobs, ask: Asker) -> None:
