@@ -132,7 +132,7 @@ def test_a_killed_container_is_blamed_and_not_mpirun(namespace: Namespace, need:
         job.wait_log(rank, b"sum 6\n")
 
     # As for lack of memory, which takes the ranks and their taps together.
-    nodes.kill(namespace.kubectl, "job-0-1", "worker")
+    nodes.signal(namespace.kubectl, "job-0-1", "worker", "KILL")
 
     verdict = job.wait_failed("LogsIncomplete")["message"]
     assert verdict.startswith(("Worker 2 was killed by signal 9", "Worker 3 was killed by signal 9"))
