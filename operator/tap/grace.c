@@ -56,5 +56,5 @@ int run_stop_hook(const struct options *options) {
         }
         sigtimedwait(&child_ended, NULL, &(struct timespec){left / SECOND, left % SECOND});
     }
-    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    return exit_code_of(status);
 }

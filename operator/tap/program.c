@@ -169,3 +169,6 @@ void kill_children(void) {
     }
     closedir(processes);
 }
+
+// As a shell reports it.
+int exit_code_of(int status) { return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status); }

@@ -262,5 +262,5 @@ int supervise(const struct options *given, const struct start *own_start, char *
     sampler_note_printed(spool_length(STDOUT) + spool_length(STDERR));
     sampler_finish();
     console_finish();
-    return WIFSIGNALED(program.status) ? 128 + WTERMSIG(program.status) : WEXITSTATUS(program.status);
+    return exit_code_of(program.status);
 }

@@ -64,6 +64,7 @@ _Noreturn void become_program(char **command);
 pid_t start_program(const struct options *options, char **substitutions, const struct start *start,
                     bool *started);
 void kill_children(void);
+int exit_code_of(int status);
 
 // variables.c
 void add_to_variable(const char *name, const char *addition);
