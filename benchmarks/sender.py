@@ -154,12 +154,13 @@ class Sender:
             await samples.send(linger=self._linger, last=last)
             if last:
                 break
-            after_quiet = await self._pause(sent, after_quiet=after_quiet)
+            await self._pause(sent, after_quiet=after_quiet)
+            after_quiet = False
         ending = Ending(EndingKind.EXITED, time.time_ns(), exit_code=0, stdout=len(self.printed()))
         await channel.send(FrameKind.END, **asdict(ending))
 
-    async def _pause(self, sent: int, *, after_quiet: bool) -> bool:
-        """Follows the sidecar's Pacer. Returns whether the next frame is late, as after a quiet spell."""
+    async def _pause(self, sent: int, *, after_quiet: bool) -> None:
+        """Follows the sidecar's Pacer."""
         began = time.monotonic()
         while self._linger >= data.LONG_LINGER and self._safe_lines < sent and not self._has_ended.is_set():
             self._acknowledged.clear()
@@ -169,7 +170,6 @@ class Sender:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(left):
                 await self._has_ended.wait()
-        return left < -data.LONG_LINGER
 
     def _pieces(self, first: int, stop: int) -> list[Piece]:
         rate, text = self._script.rate, self._script.text

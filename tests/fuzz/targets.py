@@ -16,12 +16,14 @@ with atheris.instrument_imports(include=["jobscribe"]):
 def data_frame(frame: bytes) -> None:
     """A frame is refused, or is what its own blocks encode to, and fits the index."""
     try:
-        urgent, blocks, start = data.decode(frame)
+        urgent, packed, start = data.decode(frame)
     except channel.WireError:
         return
+    blocks = list(map(Block.of, packed))
     assert sum(block.length for block in blocks if not block.lost) == len(frame) - start <= MAX_BLOCK
     again = b"".join(data.encode([(block, b"") for block in blocks], urgent=urgent)) + frame[start:]
-    assert data.decode(again) == (urgent, blocks, start)
+    decoded = data.decode(again)
+    assert decoded._replace(blocks=list(decoded.blocks)) == (urgent, blocks, start)
     for block in blocks:
         entry = index.IndexEntry(
             block.time_ns, 0, block.end, block.length, 0, block.stream, index.BlockKind.DATA

@@ -5,7 +5,6 @@ from jobscribe.record.index import (
     IndexEntry,
     decode,
     encode,
-    encode_rows,
     last_of_each_stream,
 )
 
@@ -30,14 +29,14 @@ def test_the_zeros_that_a_power_cut_leaves_are_no_entry() -> None:
 
 
 def test_rows_are_encoded_as_entries_are() -> None:
-    assert encode_rows(ENTRIES) == ENCODED
+    assert b"".join(encode(tuple(map(int, entry))) for entry in ENTRIES) == ENCODED
 
 
 def test_only_intact_data_of_one_attempt_is_summed_up() -> None:
     out, err = Stream
     streams = (out, err, err, out, out)
     entries = [IndexEntry(n, n, n, 1, 7, stream, BlockKind.DATA) for n, stream in enumerate(streams)]
-    encoded = encode_rows(entries)
+    encoded = b"".join(map(encode, entries))
 
     assert last_of_each_stream(encoded) == [entries[2], entries[4]]
     assert last_of_each_stream(encoded[:-1]) == last_of_each_stream(b"\1" + encoded[1:]) == []

@@ -14,8 +14,9 @@ import pytest
 
 from jobscribe.common.blocks import Block, Stream
 from jobscribe.record import index
+from jobscribe.record.indexing import OutOfSequence
 from jobscribe.record.layout import RunPaths
-from jobscribe.record.writer import LogWriter, OutOfSequence, Position
+from jobscribe.record.writer import LogWriter, Position
 from tests.open_files import open_paths
 from tests.record.volumes import TestRun, files_of
 from tests.spool.power import Power

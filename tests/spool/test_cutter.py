@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from jobscribe.common.blocks import MAX_BLOCK, Stream
+from jobscribe.common.blocks import MAX_BLOCK, Block, Stream
 from jobscribe.common.ending import EndingKind
 from jobscribe.spool.cutter import BlockCutter
 from jobscribe.spool.folder import SpoolFolder
@@ -144,7 +144,7 @@ def test_a_mark_with_an_absurd_time_does_not_keep_its_bytes_from_the_archive(
     spooler.write(OUT, b"text\n", 2**64 - 1)
     frame = b"".join(data.encode(list(cutter_of(folder).cut(spooler.lengths)), urgent=False))
 
-    assert [block.length for block in data.decode(frame).blocks] == [5]
+    assert [Block.of(block).length for block in data.decode(frame).blocks] == [5]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,10 @@ class Stream(IntEnum):
         return self.name.lower()
 
 
+# A Block's fields as plain values, which are much cheaper to make.
+BlockFields = tuple[int, int, int, int, bool, int]
+
+
 class Block(NamedTuple):
     """A range of bytes in one attempt's stdout or stderr. Offsets count from 0 in each stream."""
 
@@ -26,6 +30,10 @@ class Block(NamedTuple):
     lost: bool = False
     # For the first piece of a line longer than MAX_BLOCK, the length of the whole line.
     line_length: int = 0
+
+    @classmethod
+    def of(cls, fields: BlockFields) -> "Block":
+        return cls(Stream(fields[0]), *fields[1:])
 
     @property
     def end(self) -> int:

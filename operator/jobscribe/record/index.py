@@ -6,7 +6,7 @@ have a fixed size, so a reader can bisect them or walk them backwards.
 
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -53,7 +53,11 @@ _STREAMS = {stream.value: stream for stream in Stream}
 _KINDS = {kind.value: kind for kind in BlockKind}
 
 
-def encode(entry: IndexEntry) -> bytes:
+# An IndexEntry's fields as plain numbers, which are ten times cheaper to make.
+Row = tuple[int, int, int, int, int, int, int]
+
+
+def encode(entry: Row) -> bytes:
     body = _BODY.pack(*entry)
     return body + _CHECKSUM.pack(zlib.crc32(body))
 
@@ -69,14 +73,7 @@ def decode(data: bytes) -> Iterator[IndexEntry]:
         yield IndexEntry(time_ns, file_offset, stream_offset, length, attempt, _STREAMS[stream], _KINDS[kind])
 
 
-# An IndexEntry's fields as plain numbers, which are ten times cheaper to make.
-Row = tuple[int, int, int, int, int, int, int]
 _ANY_ENTRY = encode(IndexEntry(0, 0, 0, 0, 0, Stream.STDOUT, BlockKind.DATA))
-
-
-def encode_rows(rows: Iterable[Row]) -> bytes:
-    pack, checksum, crc32 = _BODY.pack, _CHECKSUM.pack, zlib.crc32
-    return b"".join([(body := pack(*row)) + checksum(crc32(body)) for row in rows])
 
 
 def decode_rows(data: bytes, count: int) -> list[Row]:

@@ -12,15 +12,15 @@ The log file is open only from an append until the next commit, so an idle worke
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from operator import attrgetter
 from typing import NamedTuple
 
-from jobscribe.common.blocks import MAX_BLOCK, Block, Stream
+from jobscribe.common.blocks import Block, BlockFields, Stream
 from jobscribe.record import disk, index
 from jobscribe.record.copy_marks import Mark, read_mark, write_marks
-from jobscribe.record.index import BlockKind, IndexEntry, Row
+from jobscribe.record.index import BlockKind, IndexEntry
+from jobscribe.record.indexing import Indexed, Progress, index_blocks
 from jobscribe.record.layout import RunPaths, index_numbers, log_numbers
 from jobscribe.record.local_storage import LOCAL
 
@@ -32,20 +32,10 @@ _ENTRIES_PER_SYNC = 1 << 12
 
 # With O_APPEND, a write after someone truncates the file leaves no hole of zeros.
 _LOG_FLAGS = os.O_WRONLY | os.O_APPEND
-_LINE_LENGTH = attrgetter("line_length")
 
 
 class LogModifiedError(OSError):
     """Another process has changed the log file that is being written, or its index."""
-
-
-class OutOfSequence(Exception):
-    """A block does not start at the offset where its stream's previous block ended."""
-
-
-class _Progress(NamedTuple):
-    end: int = 0
-    lost: int = 0
 
 
 class Position(NamedTuple):
@@ -56,8 +46,9 @@ class Position(NamedTuple):
     lost: int
 
 
-_ByStream = dict[tuple[int, Stream], _Progress]
-_NO_PROGRESS = _Progress()
+_ByStream = dict[tuple[int, Stream], Progress]
+_NO_PROGRESS = Progress()
+_STREAMS = tuple(Stream)
 
 
 class LogWriter:
@@ -83,7 +74,8 @@ class LogWriter:
         self._commit_lock = threading.RLock()
         self._state_lock = threading.Lock()
         self._failure: OSError | None = None
-        self._pending: list[Row] = []
+        # The index entries that the next commit writes.
+        self._pending = bytearray()
         self._written: _ByStream = {}
         # For copied attempts only.
         self._marks: dict[int, Mark] = {}
@@ -113,11 +105,9 @@ class LogWriter:
         """Whether a commit would have nothing to do."""
         return self._fd < 0 and not self._failure
 
-    def may_rotate(self, blocks: Sequence[Block], size: int) -> bool:
-        """Whether appending these blocks, of `size` bytes, might start a new file and so wait for syncs."""
-        return (
-            size > self._max_file_size - self._size or any(map(_LINE_LENGTH, blocks)) or self._index_is_full()
-        )
+    def may_rotate(self, size: int) -> bool:
+        """Whether an append might start a new file, and so wait for syncs. Add its longest line to `size`."""
+        return size > self._max_file_size - self._size or self._index_is_full()
 
     def position(self, attempt: int) -> Position:
         durable = self._durable
@@ -152,21 +142,21 @@ class LogWriter:
         return removed
 
     def append(
-        self, attempt: int, blocks: Sequence[Block], payload: bytes | bytearray, start: int = 0
+        self, attempt: int, blocks: Iterable[BlockFields], payload: bytes | bytearray, start: int = 0
     ) -> None:
         """Writes blocks without syncing them. Their bytes are `payload[start:]`, back to back."""
         with self._append_lock:
             self._check_usable()
-            self._check_sequence(attempt, blocks)
+            indexed = self._index(attempt, blocks)
             try:
                 if self._fd < 0:
                     self._reopen()
+                if not self.may_rotate(len(payload) - start + indexed.longest_line):
+                    self._write(attempt, indexed, memoryview(payload)[start:])
+                    return
                 if self._index_is_full():
                     self._rotate()
-                if not self.may_rotate(blocks, len(payload) - start):
-                    self._write(attempt, blocks, memoryview(payload)[start:])
-                    return
-                for block in blocks:
+                for block in map(Block.of, blocks):
                     start = self._write_across_files(attempt, block, payload, start)
             except OSError as error:
                 self._failure = error
@@ -176,11 +166,11 @@ class LogWriter:
         with self._commit_lock:
             self._check_usable()
             with self._state_lock:
-                rows, self._pending = self._pending, []
+                entries, self._pending = self._pending, bytearray()
                 written, marks, size = dict(self._written), dict(self._marks), self._size
-            if rows:
+            if entries:
                 try:
-                    self._sync(rows, marks, size)
+                    self._sync(entries, marks, size)
                 except OSError as error:
                     self._failure = error
                     raise
@@ -200,7 +190,7 @@ class LogWriter:
                     disk.truncate_to(fd, self._durable_size)
             os.close(fd)
 
-    def _sync(self, rows: list[Row], marks: dict[int, Mark], size: int) -> None:
+    def _sync(self, entries: bytearray, marks: dict[int, Mark], size: int) -> None:
         disk.sync_data(self._fd)
         try:
             log, fd = os.stat(self._log_path), os.open(self._index_path, os.O_WRONLY)
@@ -212,11 +202,12 @@ class LogWriter:
                 raise self._modified_error()
             for attempt, mark in marks.items() - self._durable_marks.items():
                 write_marks(self._paths.copy_marks(self._worker, attempt), self._durable_marks[attempt], mark)
-            for first in range(0, len(rows), _ENTRIES_PER_SYNC):
-                encoded = index.encode_rows(rows[first : first + _ENTRIES_PER_SYNC])
-                disk.write_at(fd, encoded, self._index_size)
+            step = _ENTRIES_PER_SYNC * index.ENTRY_SIZE
+            for first in range(0, len(entries), step):
+                part = memoryview(entries)[first : first + step]
+                disk.write_at(fd, part, self._index_size)
                 disk.sync_data(fd)
-                self._index_size += len(encoded)
+                self._index_size += len(part)
         finally:
             os.close(fd)
 
@@ -270,16 +261,13 @@ class LogWriter:
             f"Someone has changed {self._paths.log(self._worker, self._number)}, or its index"
         )
 
-    def _check_sequence(self, attempt: int, blocks: Sequence[Block]) -> None:
-        expected = [self._written.get((attempt, stream), _NO_PROGRESS).end for stream in Stream]
-        for stream, offset, length, _, _, _ in blocks:
-            if offset != expected[stream]:
-                raise OutOfSequence(f"{stream.label} stands at byte {expected[stream]}, not at {offset}")
-            expected[stream] = offset + length
+    def _index(self, attempt: int, blocks: Iterable[BlockFields]) -> Indexed:
+        streams = [self._written.get((attempt, stream), _NO_PROGRESS) for stream in _STREAMS]
+        return index_blocks(attempt, blocks, streams, self._size, self._time_ns)
 
     def _write_across_files(self, attempt: int, block: Block, payload: bytes | bytearray, start: int) -> int:
         if block.lost:
-            self._write(attempt, [block], b"")
+            self._write(attempt, self._index(attempt, [block]), b"")
             return start
         if self._size and block.line_length > self._max_file_size - self._size:
             self._rotate()
@@ -293,45 +281,23 @@ class LogWriter:
             # Only a line longer than a whole file is cut in the middle.
             cut = cut or limit
             piece = block._replace(offset=offset, length=cut - start)
-            self._write(attempt, [piece], memoryview(payload)[start:cut])
+            self._write(attempt, self._index(attempt, [piece]), memoryview(payload)[start:cut])
             offset, start = piece.end, cut
         return end
 
-    def _write(self, attempt: int, blocks: Sequence[Block], data: bytes | memoryview) -> None:
+    def _write(self, attempt: int, indexed: Indexed, data: bytes | memoryview) -> None:
         if data:
             self._write_at_end(data)
             self._mid_line = data[-1:] != b"\n"
         with self._state_lock:
-            self._note_blocks(attempt, blocks)
-
-    def _note_blocks(self, attempt: int, blocks: Sequence[Block]) -> None:
-        """Makes the blocks' index entries. A large job has 100,000 blocks a second, so it uses plain rows."""
-        before = [self._written.get((attempt, stream), _NO_PROGRESS) for stream in Stream]
-        ends, gaps = [each.end for each in before], [each.lost for each in before]
-        rows, size, latest_ns = self._pending, self._size, self._time_ns
-        count, data, gap = len(rows), BlockKind.DATA.value, BlockKind.GAP.value
-        for stream, offset, length, time_ns, lost, _ in blocks:
-            kind = gap if lost else data
-            if time_ns > latest_ns:
-                latest_ns = time_ns
-                rows.append((time_ns, size, offset, length, attempt, stream, kind))
-            elif rows and rows[-1][4:] == (attempt, stream, kind) and rows[-1][3] + length <= MAX_BLOCK:
-                # The block has the last entry's time too, so it continues that entry.
-                rows[-1] = (*rows[-1][:3], rows[-1][3] + length, attempt, stream, kind)
-            else:
-                rows.append((latest_ns, size, offset, length, attempt, stream, kind))
-            ends[stream] = offset + length
-            if lost:
-                gaps[stream] += length
-            else:
-                size += length
-        self._size, self._time_ns = size, latest_ns
-        self._entries += len(rows) - count
-        for stream in Stream:
-            if ends[stream] != before[stream].end:
-                self._written[attempt, stream] = _Progress(ends[stream], gaps[stream])
-        if blocks and attempt in self._marks:
-            self._marks[attempt] = Mark(sum(ends), blocks[-1].time_ns)
+            self._pending += indexed.entries
+            self._size, self._time_ns = indexed.file_size, indexed.time_ns
+            self._entries += len(indexed.entries) // index.ENTRY_SIZE
+            for stream, progress in zip(_STREAMS, indexed.streams, strict=True):
+                if progress.end:
+                    self._written[attempt, stream] = progress
+            if indexed.entries and attempt in self._marks:
+                self._marks[attempt] = Mark(sum(each.end for each in indexed.streams), indexed.block_time_ns)
 
     def _write_at_end(self, data: bytes | memoryview) -> None:
         # Use lseek, since on NFS fstat waits for earlier writes to finish.
@@ -346,7 +312,7 @@ class LogWriter:
     def _advance(self, entry: IndexEntry) -> None:
         key = (entry.attempt, entry.stream)
         lost = 0 if entry.kind is BlockKind.DATA else entry.length
-        self._written[key] = _Progress(entry.stream_end, self._written.get(key, _NO_PROGRESS).lost + lost)
+        self._written[key] = Progress(entry.stream_end, self._written.get(key, _NO_PROGRESS).lost + lost)
         self._size, self._time_ns = entry.file_end, entry.time_ns
 
     def _rotate(self) -> None:
@@ -427,8 +393,8 @@ class LogWriter:
                 behind = True
                 # Only the sum of the two streams' gaps is known, and only that is used.
                 lost_out = max(0, min(position.stdout, position.lost - err.lost))
-                self._written[attempt, Stream.STDOUT] = _Progress(max(position.stdout, out.end), lost_out)
-                self._written[attempt, Stream.STDERR] = _Progress(
+                self._written[attempt, Stream.STDOUT] = Progress(max(position.stdout, out.end), lost_out)
+                self._written[attempt, Stream.STDERR] = Progress(
                     max(position.stderr, err.end), position.lost - lost_out
                 )
         return behind

@@ -56,6 +56,7 @@ class Pacer:
 
     def _schedule(self, *, urgent: bool) -> None:
         loop, pause = asyncio.get_running_loop(), self.linger
+        was_held_up = self._waits_for_ack
         self._waits_for_ack = self._unacknowledged and pause >= LONG_LINGER and not urgent
         if urgent:
             pause = min(pause, _URGENT_PAUSE_SECONDS)
@@ -67,7 +68,8 @@ class Pacer:
         elif pause >= LONG_LINGER:
             pause *= self._share
         if loop.time() >= (due := self._passed_on_at + pause):
-            self._pass_on(after_quiet=loop.time() > due + LONG_LINGER)
+            # A late ACK is no quiet spell. A shorter pause would add to the load that made it late.
+            self._pass_on(after_quiet=not was_held_up and loop.time() > due + LONG_LINGER)
             return
         self._cancel_timer()
         self._timer = loop.call_at(due, self._pass_on)

@@ -159,8 +159,8 @@ class Channel:
         """Sends part of a frame. Nothing else may be sent until the rest of that frame has been."""
         await self.transport.send_all(part)
 
-    async def receive_header(self, limit: int) -> tuple[FrameKind, int]:
-        return parse_header(await self.receive_exactly(HEADER.size), limit)
+    async def receive_header(self, limit: int, *, seconds: float | None = None) -> tuple[FrameKind, int]:
+        return parse_header(await self.receive_exactly(HEADER.size, seconds=seconds), limit)
 
     async def receive(self, *expected: FrameKind, limit: int = MAX_MESSAGE) -> tuple[FrameKind, Message]:
         kind, length = await self.receive_header(limit)
@@ -169,11 +169,13 @@ class Channel:
             raise WireError(f"a {kind.name} frame was not expected")
         return kind, message
 
-    async def receive_exactly(self, length: int) -> bytearray:
+    async def receive_exactly(self, length: int, *, seconds: float | None = None) -> bytearray:
+        """Raises TimeoutError if the bytes take longer than `seconds`."""
+        deadline = None if seconds is None else self.transport.loop.time() + seconds
         buffer = bytearray(length)
         rest = memoryview(buffer)
         while rest:
-            count = await self.transport.receive_into(rest)
+            count = await self.transport.receive_into(rest, deadline)
             if not count:
                 raise ConnectionResetError("the connection was closed")
             rest = rest[count:]

@@ -2,9 +2,10 @@
 
 import struct
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from itertools import starmap
+from typing import NamedTuple, Self
 
-from jobscribe.common.blocks import MAX_BLOCK, Block, Piece, Stream
+from jobscribe.common.blocks import MAX_BLOCK, Block, BlockFields, Piece, Stream
 from jobscribe.wire.channel import WireError
 
 MAX_BLOCKS = 4096
@@ -16,13 +17,47 @@ _BLOCK = struct.Struct("!BQQQ?Q")
 MAX_DATA_FRAME = _HEAD.size + MAX_BLOCKS * _BLOCK.size + MAX_BLOCK
 # Offsets and times must stay below this, so that the index and datetime can hold them.
 _MAX_NUMBER = 1 << 62
-_STREAMS = tuple(Stream)
+
+
+class PackedBlocks:
+    """Block headers as a frame holds them. Iterating yields each as a plain tuple.
+
+    A large job has 100,000 blocks a second. Keeping an object for each would take a quarter of the archive's
+    CPU, mostly in cache misses.
+    """
+
+    __slots__ = ("_headers", "longest_line", "lost", "size")
+
+    def __init__(self, headers: bytes | bytearray) -> None:
+        self._headers = headers
+        size = gaps = longest_line = 0
+        streams, limit = len(Stream), _MAX_NUMBER
+        for stream, offset, length, time_ns, lost, line_length in self:
+            if stream >= streams or not length or offset + length >= limit or time_ns >= limit:
+                raise WireError("a block's stream, length or time is out of range")
+            if lost:
+                gaps += length
+            else:
+                size += length
+            if line_length > longest_line:
+                longest_line = line_length
+        self.size, self.lost, self.longest_line = size, gaps, longest_line
+
+    @classmethod
+    def of(cls, blocks: Iterable[Block]) -> Self:
+        return cls(_pack(blocks))
+
+    def __iter__(self) -> Iterator[BlockFields]:
+        return _BLOCK.iter_unpack(self._headers)
+
+    def __len__(self) -> int:
+        return len(self._headers) // _BLOCK.size
 
 
 class DataFrame(NamedTuple):
     # The spool is filling up, so the archive should sync and acknowledge at once.
     urgent: bool
-    blocks: list[Block]
+    blocks: PackedBlocks
     payload_start: int
 
 
@@ -41,8 +76,12 @@ def batches(pieces: Iterable[Piece], frame_size: int = MAX_BLOCK) -> Iterator[li
 
 
 def encode(batch: list[Piece], *, urgent: bool) -> list[bytes | memoryview]:
-    headers = b"".join(_BLOCK.pack(*block) for block, _ in batch)
+    headers = _pack(block for block, _ in batch)
     return [_HEAD.pack(urgent, len(batch)) + headers, *(data for _, data in batch)]
+
+
+def _pack(blocks: Iterable[Block]) -> bytes:
+    return b"".join(starmap(_BLOCK.pack, blocks))
 
 
 def decode(frame: bytes | bytearray) -> DataFrame:
@@ -50,13 +89,7 @@ def decode(frame: bytes | bytearray) -> DataFrame:
     start = _HEAD.size + count * _BLOCK.size
     if not 0 < count <= MAX_BLOCKS or start > len(frame):
         raise WireError(f"a DATA frame must hold from 1 to {MAX_BLOCKS} blocks")
-    blocks, size, streams = [], 0, len(_STREAMS)
-    for stream, offset, length, time_ns, lost, line_length in _BLOCK.iter_unpack(frame[_HEAD.size : start]):
-        if stream >= streams or not length or offset + length >= _MAX_NUMBER or time_ns >= _MAX_NUMBER:
-            raise WireError("a block's stream, length or time is out of range")
-        # Twice as fast as Block(...), and a large job has 100,000 blocks a second.
-        blocks.append(tuple.__new__(Block, (_STREAMS[stream], offset, length, time_ns, lost, line_length)))
-        size += 0 if lost else length
-    if size != len(frame) - start or size > MAX_BLOCK:
+    blocks = PackedBlocks(frame[_HEAD.size : start])
+    if blocks.size != len(frame) - start or blocks.size > MAX_BLOCK:
         raise WireError(f"a DATA frame's blocks must add up to its bytes, and to at most {MAX_BLOCK}")
     return DataFrame(urgent, blocks, start)

@@ -20,7 +20,7 @@ class Transport:
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket, self._descriptor = connection, connection.fileno()
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         # The loop goes on watching the socket between reads, which saves two system calls for each.
         self._watched = False
         self._waiting: tuple[asyncio.Future[int], memoryview | None] | None = None
@@ -60,11 +60,15 @@ class Transport:
         with contextlib.suppress(OSError):
             socket.socket.shutdown(self._socket, how)
 
-    async def receive_into(self, buffer: memoryview) -> int:
-        """Returns how many bytes came, or 0 if the peer has closed the connection."""
+    async def receive_into(self, buffer: memoryview, deadline: float | None = None) -> int:
+        """Returns how many bytes came, or 0 if the peer has closed. `deadline` is on the loop's clock."""
         if (count := self._try_to_receive(buffer)) is not None:
             return count
-        return await self._wait(buffer)
+        if deadline is None:
+            return await self._wait(buffer)
+        # Only now, since a timer costs more than a read.
+        async with asyncio.timeout_at(deadline):
+            return await self._wait(buffer)
 
     async def until_readable(self) -> None:
         """Waits for input, or for the connection's end, and reads nothing."""
@@ -82,9 +86,9 @@ class Transport:
 
     async def _wait(self, buffer: memoryview | None) -> int:
         if not self._watched:
-            self._loop.add_reader(self._descriptor, self._on_readable)
+            self.loop.add_reader(self._descriptor, self._on_readable)
             self._watched = True
-        self._waiting = self._loop.create_future(), buffer
+        self._waiting = self.loop.create_future(), buffer
         try:
             return await self._waiting[0]
         finally:
@@ -142,11 +146,11 @@ class Transport:
 
     def _stop_watching(self) -> None:
         if self._watched:
-            self._loop.remove_reader(self._descriptor)
+            self.loop.remove_reader(self._descriptor)
             self._watched = False
 
     async def _until_ready(self, *, writing: bool) -> None:
-        loop, ready = self._loop, asyncio.Event()
+        loop, ready = self.loop, asyncio.Event()
         (loop.add_writer if writing else loop.add_reader)(self._descriptor, ready.set)
         try:
             await ready.wait()

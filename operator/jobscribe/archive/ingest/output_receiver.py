@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from jobscribe.archive import metrics
@@ -15,7 +15,6 @@ from jobscribe.archive.ingest.tail_buffer import TailBuffer, pieces_of
 from jobscribe.archive.ingest.volume_guard import VolumeGuard
 from jobscribe.archive.run import OpenRun
 from jobscribe.archive.threads import committing, rotating, syncing, writing
-from jobscribe.common.blocks import Block
 from jobscribe.record.index import ENTRY_SIZE
 from jobscribe.record.model import Attempt
 from jobscribe.record.writer import LogWriter, Position
@@ -73,8 +72,7 @@ class OutputReceiver:
     async def receive(self, frame: bytearray) -> None:
         run, attempt = self._run, self._attempt
         urgent, blocks, start = data.decode(frame)
-        if blocks:
-            run.stack_watch.note_output(attempt.worker)
+        run.stack_watch.note_output(attempt.worker)
         if not self._tail and not run.skips_output:
             try:
                 await self._append(blocks, frame, start, urgent=urgent)
@@ -93,7 +91,7 @@ class OutputReceiver:
     async def _mark_gaps(self) -> None:
         if gaps := self._tail.take_gaps():
             self._run.ledger.annotate(self._attempt, no_room=True)
-            await self._append(gaps, b"", 0, urgent=True, budgeted=False)
+            await self._append(data.PackedBlocks.of(gaps), b"", 0, urgent=True, budgeted=False)
 
     async def store_tail(self) -> None:
         if not self._tail:
@@ -101,11 +99,12 @@ class OutputReceiver:
         if not await syncing(self._run.space.last_lines_fit, self._tail.size):
             self._tail.add([], keep=0)
         await self._mark_gaps()
-        await self._append(*self._tail.take_kept(), 0, urgent=True, budgeted=False)
+        blocks, kept = self._tail.take_kept()
+        await self._append(data.PackedBlocks.of(blocks), kept, 0, urgent=True, budgeted=False)
 
     async def _append(
         self,
-        blocks: Sequence[Block],
+        blocks: data.PackedBlocks,
         payload: bytes | bytearray,
         start: int,
         *,
@@ -133,7 +132,7 @@ class OutputReceiver:
         if at_once := self._commits_at_once(size):
             self._committed_at = time.monotonic()
         work = append_and_commit if at_once else append
-        if writer.may_rotate(blocks, size):
+        if writer.may_rotate(size + blocks.longest_line):
             async with self._limits.rotation_slot(self._run.paths):
                 await self._volume.run(rotating(work))
         elif at_once and self._limits.is_for_a_batch(size):
@@ -141,8 +140,8 @@ class OutputReceiver:
         else:
             await self._volume.run((committing if at_once else writing)(work))
         metrics.WRITTEN.inc(size)
-        if lost := sum([block.length for block in blocks if block.lost]):
-            metrics.DROPPED.inc(lost)
+        if blocks.lost:
+            metrics.DROPPED.inc(blocks.lost)
         if at_once:
             await self._note_commit(before)
             # With many senders, each waits for its ACK before it sends again.

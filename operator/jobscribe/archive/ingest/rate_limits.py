@@ -48,6 +48,11 @@ class FrameSlot:
             self._held.append(semaphore)
         self.is_small = _TINY_FRAME < length <= SMALL_FRAME
 
+    @property
+    def is_in_demand(self) -> bool:
+        """Whether the next frame would have to wait for a slot."""
+        return any(map(asyncio.Semaphore.locked, self._held))
+
     def close(self) -> None:
         while self._held:
             self._held.pop().release()

@@ -17,8 +17,8 @@ from jobscribe.archive.ingest.sidecar_session import SidecarSession
 from jobscribe.archive.ingest.tokens import RunTokens
 from jobscribe.archive.volume import ArchiveVolume
 from jobscribe.common.errors import UserError
+from jobscribe.record.indexing import OutOfSequence
 from jobscribe.record.layout import RunPaths
-from jobscribe.record.writer import OutOfSequence
 from jobscribe.wire.channel import Channel, FrameKind, Message, WireError, reject_connection
 from jobscribe.wire.handshake import BY_ARRIVAL, OPERATOR, Authenticator, Request, run_scope
 from jobscribe.wire.tls import ServerIdentity

@@ -191,7 +191,7 @@ class SidecarSession:
                 for _ in range(_FRAMES_IN_A_TURN):
                     if ending := await self._handle(*await self._receive_frame(slot), output, attempt, link):
                         return ending
-                    may_go_on = slot.is_small and self._limits.has_many_senders
+                    may_go_on = slot.is_small and slot.is_in_demand and self._limits.has_many_senders
                     if not (may_go_on and self._channel.transport.has_input):
                         break
             # Outside the slot, which a sidecar that reads nothing must not keep.
@@ -200,20 +200,16 @@ class SidecarSession:
                 self._limits.note_reconnection()
 
     async def _receive_frame(self, slot: FrameSlot) -> tuple[FrameKind, bytearray]:
-        if self._limits.has_many_senders:
-            if not slot.is_small:
-                # Once its header is read, a frame that waits would keep one of OpenSSL's buffers.
-                await self._channel.transport.until_readable()
-                await slot.take(SMALL_FRAME)
-            async with asyncio.timeout(_FRAME_SECONDS):
-                kind, length = await self._channel.receive_header(data.MAX_DATA_FRAME)
-                if length <= SMALL_FRAME:
-                    return kind, await self._channel.receive_exactly(length)
-        else:
-            kind, length = await self._channel.receive_header(data.MAX_DATA_FRAME)
-        await slot.take(length)
-        async with asyncio.timeout(_FRAME_SECONDS):
-            return kind, await self._channel.receive_exactly(length)
+        channel = self._channel
+        if self._limits.has_many_senders and not slot.is_small:
+            # Once its header is read, a frame that waits would keep one of OpenSSL's buffers.
+            await channel.transport.until_readable()
+            await slot.take(SMALL_FRAME)
+        seconds = _FRAME_SECONDS if slot.is_small else None
+        kind, length = await channel.receive_header(data.MAX_DATA_FRAME, seconds=seconds)
+        if not slot.is_small or length > SMALL_FRAME:
+            await slot.take(length)
+        return kind, await channel.receive_exactly(length, seconds=_FRAME_SECONDS)
 
     async def _handle(
         self, kind: FrameKind, frame: bytearray, output: OutputReceiver, attempt: Attempt, link: StackLink

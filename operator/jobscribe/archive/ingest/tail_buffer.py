@@ -4,17 +4,17 @@ The run's pods are terminating, and their spools go with them. So the attempt is
 followed by the last lines of each stream, which usually say why the program ended.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
-from jobscribe.common.blocks import Block, Stream
+from jobscribe.common.blocks import Block, BlockFields, Stream
 
 LAST_BYTES = 16 << 10
 
 Piece = tuple[Block, bytes]
 
 
-def pieces_of(blocks: Sequence[Block], frame: bytes | bytearray, start: int) -> Iterator[Piece]:
-    for block in blocks:
+def pieces_of(blocks: Iterable[BlockFields], frame: bytes | bytearray, start: int) -> Iterator[Piece]:
+    for block in map(Block.of, blocks):
         end = start + (0 if block.lost else block.length)
         yield block, bytes(frame[start:end])
         start = end
