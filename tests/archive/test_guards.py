@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import errno
 import json
 import os
 import socket
@@ -302,6 +303,46 @@ def test_with_many_senders_frames_of_every_size_are_stored_in_order(
     assert senders[0].await_ack()["linger"] == 2
     senders[0].end()
     assert check_stream(archive.paths(info), b"".join(texts) + b"piled up\n" * 40) == 0
+
+
+def test_with_many_senders_a_pod_and_its_replacement_share_a_log(
+    archive: Archive, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr("jobscribe.archive.ingest.rate_limits._FRAMES_PER_SECOND", 1)
+    # With one thread for steps, a step that waited for the other pod's commit would wait for ever.
+    monkeypatch.setattr("jobscribe.archive.batch_pool._GROW", 1)
+    info = archive.open_run()
+    senders = {text: archive.sender(info, start_id=text.hex()) for text in (b"old\n", b"new\n")}
+    for _ in range(5):
+        for text, sender in senders.items():
+            sender.write(text, urgent=False)
+        for sender in senders.values():
+            sender.await_ack()
+
+    for attempt, text in enumerate(senders):
+        assert check_stream(archive.paths(info), text * 5, attempt=attempt) == 0
+
+
+@pytest.mark.parametrize("suffix", [".log.0", ".idx"])
+def test_with_many_senders_a_failed_sync_is_not_acknowledged(
+    archive: Archive, monkeypatch: pytest.MonkeyPatch, suffix: str
+) -> None:
+    monkeypatch.setattr("jobscribe.archive.ingest.rate_limits._FRAMES_PER_SECOND", 1)
+    info, sync = archive.open_run(), os.fdatasync
+    sender = archive.sender(info)
+
+    def failing(fd: int) -> None:
+        if os.readlink(f"/proc/self/fd/{fd}").endswith(suffix):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        sync(fd)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fdatasync", failing)
+        sender.write(b"line\n", urgent=False)
+        with pytest.raises(AssertionError, match="cannot write to its volume: Input/output error"):
+            sender.await_ack()
+
+    assert archive.peer().ask(info)[0] is FrameKind.WELCOME
 
 
 def test_a_wave_of_reconnections_lengthens_the_linger(

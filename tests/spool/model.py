@@ -68,7 +68,7 @@ class World:
         self._now = 10**18
         clock = SimpleNamespace(time_ns=lambda: self._now, monotonic=lambda: self._now / 1e9)
         enter.enter_context(mock.patch("jobscribe.spool.cutter.time", clock))
-        for module in ("spool.cutter", "wire.data", "record.writer"):
+        for module in ("spool.cutter", "wire.data", "record.indexing"):
             enter.enter_context(mock.patch(f"jobscribe.{module}.MAX_BLOCK", MAX_BLOCK))
         self._attempts: list[_Attempt] = []
         self._writer: LogWriter | None = None

@@ -1,107 +1,162 @@
-"""Runs many small calls in batches, on as few threads as keep up.
+"""Stores many small frames in batches: first one thread takes each up to its next sync, then many sync.
 
-Threads pass Python's global lock to one another at every system call, and each pass costs CPU. So fewer
-threads do the same work more cheaply.
+Threads pass Python's global lock to one another at every system call, and each pass costs CPU. So the work
+between syncs runs on as few threads as keep up, and the event loop waits for it.
 """
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
-# Calls gather for this long. It is small beside the pause that so many workers leave between frames.
-_GATHER_SECONDS = 0.05
-# Threads are added once calls wait this long, unless the event loop and the calls use this share of a core.
-# Then the global lock is what calls wait for, and more threads would only add work.
-_LATE_SECONDS, _SATURATED = 0.2, 0.85
-# A busy event loop may also hide a slow volume, so after this long threads are added anyway.
-_VERY_LATE_SECONDS = 0.6
-_GROW, _SHRINK = 1.25, 0.97
-# How much the latest batch counts in the mean share of a core.
-_WEIGHT = 0.2
+from jobscribe.record import disk
+
+# The pause between batches. It is small beside the one that so many workers leave between frames.
+_PAUSE_SECONDS = 0.03
+# The loop waits a little at a time, and only while the work uses this share of a core: not for a slow volume.
+_WAIT_SECONDS, _BUSY = 0.01, 0.4
+_LONGEST_WAIT_SECONDS = 0.25
+# Threads are added once a call waits this long for one.
+_LATE_SECONDS = 0.06
+_GROW, _SHRINK = 1.5, 0.97
 
 
-class _Call(NamedTuple):
-    work: Callable[[], None]
-    result: asyncio.Future[None]
-    made_at: float
+@dataclass(slots=True)
+class _Call:
+    steps: disk.Steps
+    result: asyncio.Future[float]
+    queued_at: float = 0
+    # The file to sync next, and the error of the last sync or step.
+    fd: int = -1
+    error: Exception | None = None
+    sync_seconds: float = 0
+
+
+class _Stage:
+    """A queue of calls, and the threads that work on it."""
+
+    def __init__(self, work: Callable[[_Call], None], size: int, name: str) -> None:
+        self._work, self._size, self._threads = work, size, ThreadPoolExecutor(size, name)
+        self._queue: deque[_Call] = deque()
+        self._limit = 1.0
+        self.running: list[Future[None]] = []
+
+    def add(self, call: _Call) -> None:
+        call.queued_at = time.monotonic()
+        self._queue.append(call)
+
+    def start_threads(self) -> None:
+        self.running = [thread for thread in self.running if not thread.done()]
+        for _ in range(min(int(self._limit) - len(self.running), len(self._queue))):
+            self.running.append(self._threads.submit(self._empty_queue))
+
+    def adjust_limit(self, *, may_grow: bool = True) -> None:
+        late = False
+        with suppress(IndexError):
+            late = may_grow and time.monotonic() - self._queue[0].queued_at > _LATE_SECONDS
+        self._limit = max(1, min(self._size, self._limit * (_GROW if late else _SHRINK)))
+
+    def _empty_queue(self) -> None:
+        while True:
+            try:
+                call = self._queue.popleft()
+            except IndexError:
+                return
+            self._work(call)
 
 
 class BatchPool:
-    """`await pool(function)` calls the function in a thread. It must not be cancelled."""
-
-    def __init__(self, size: int, name: str) -> None:
-        self._size, self._threads = size, ThreadPoolExecutor(size, name)
-        self._gathered: list[_Call] = []
-        # Threads take from the first of these, and add to the second.
-        self._due: deque[_Call] = deque()
-        self._done: deque[tuple[asyncio.Future[None], Exception | None, float]] = deque()
-        self._busy = 0
-        self._limit, self._cpu_share = 1.0, 0.0
-        # The process's CPU time would include compressing, which does not hold the global lock.
-        self._cpu_of_calls = 0.0
-        # The wall clock, and the CPU time of the event loop and the calls, at the last batch.
-        self._clocks = time.monotonic(), time.thread_time()
+    def __init__(self, size: int) -> None:
+        self._stepping, self._syncing = (
+            _Stage(self._step, size, "batch"),
+            _Stage(self._sync, size, "batch-sync"),
+        )
+        self._done: deque[_Call] = deque()
+        # The CPU time of each step. The process's would include compressing, which needs no global lock.
+        self._cpu_seconds: deque[float] = deque()
+        self._keys: set[Hashable] = set()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def __call__(self, work: Callable[[], None]) -> None:
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._keys
+
+    async def __call__(self, steps: disk.Steps, key: Hashable) -> float:
+        """Takes the steps in threads, and returns how long their syncs took. It must not be cancelled.
+
+        Steps may hold a lock across a sync. Calls that share one need the same `key`, and must not be in the
+        pool together: the one that waits could occupy the thread that the other needs.
+        """
         loop = asyncio.get_running_loop()
-        self._gathered.append(_Call(work, result := loop.create_future(), time.monotonic()))
-        self._timer = self._timer or loop.call_later(_GATHER_SECONDS, self._start_batch)
-        await result
+        self._keys.add(key)
+        self._stepping.add(call := _Call(steps, loop.create_future()))
+        self._timer = self._timer or loop.call_later(_PAUSE_SECONDS, self._run_batch)
+        try:
+            return await call.result
+        finally:
+            self._keys.remove(key)
 
-    def _start_batch(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._deliver()
-        self._adjust_limit()
-        self._due += self._gathered
-        self._gathered = []
-        for _ in range(min(int(self._limit) - self._busy, len(self._due))):
-            self._busy += 1
-            loop.run_in_executor(self._threads, self._run_due).add_done_callback(self._on_thread_done)
-        self._timer = loop.call_later(_GATHER_SECONDS, self._start_batch) if self._busy or self._due else None
+    async def call(self, work: Callable[[], None]) -> None:
+        """For work that needs no sync."""
 
-    def _adjust_limit(self) -> None:
-        now, cpu = time.monotonic(), time.thread_time() + self._cpu_of_calls
-        (before, cpu_before), self._clocks = self._clocks, (now, cpu)
-        self._cpu_share += _WEIGHT * ((cpu - cpu_before) / (now - before) - self._cpu_share)
-        waited = 0.0
-        with suppress(IndexError):
-            waited = now - self._due[0].made_at
-        late = waited > (_LATE_SECONDS if self._cpu_share < _SATURATED else _VERY_LATE_SECONDS)
-        factor = _GROW if late else _SHRINK
-        self._limit = max(1, min(self._size, self._limit * factor))
+        def steps() -> disk.Steps:
+            work()
+            yield from ()
 
-    def _run_due(self) -> None:
-        while True:
-            try:
-                work, result, _ = self._due.popleft()
-            except IndexError:
-                return
-            began = time.thread_time()
-            try:
-                work()
-                self._done.append((result, None, time.thread_time() - began))
-            except Exception as error:
-                self._done.append((result, error, time.thread_time() - began))
-            # Several threads may see this at once and all stop. The next batch starts new ones.
-            if self._busy > self._limit:
-                return
+        await self(steps(), work)
 
-    def _on_thread_done(self, _: object) -> None:
-        self._busy -= 1
-        self._deliver()
+    def _run_batch(self) -> None:
+        self._syncing.adjust_limit()
+        self._stepping.start_threads()
+        # If the work fills a core, more threads would only add to it.
+        self._stepping.adjust_limit(may_grow=not self._wait_for_steps())
+        self._syncing.start_threads()
+        self._timer = None
+        if len(self._keys) > self._deliver():
+            self._timer = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._run_batch)
 
-    def _deliver(self) -> None:
-        while self._done:
-            result, error, cpu = self._done.popleft()
-            self._cpu_of_calls += cpu
-            if result.cancelled():
+    def _wait_for_steps(self) -> bool:
+        """Returns whether they kept a core busy."""
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        while (began := time.monotonic()) < deadline:
+            self._cpu_seconds.clear()
+            if not wait(self._stepping.running, _WAIT_SECONDS).not_done:
+                break
+            if sum(self._cpu_seconds.copy()) < _BUSY * (time.monotonic() - began):
+                return False
+        return True
+
+    def _step(self, call: _Call) -> None:
+        began = time.thread_time()
+        try:
+            call.fd = call.steps.throw(call.error) if call.error else next(call.steps)
+            self._syncing.add(call)
+        except StopIteration:
+            self._done.append(call)
+        except Exception as error:
+            call.error = error
+            self._done.append(call)
+        self._cpu_seconds.append(time.thread_time() - began)
+
+    def _sync(self, call: _Call) -> None:
+        began = time.monotonic()
+        try:
+            disk.sync_data(call.fd)
+        except Exception as error:
+            call.error = error
+        call.sync_seconds += time.monotonic() - began
+        self._stepping.add(call)
+
+    def _deliver(self) -> int:
+        count = len(self._done)
+        for _ in range(count):
+            call = self._done.popleft()
+            if call.result.cancelled():
                 continue
-            if error:
-                result.set_exception(error)
+            if call.error:
+                call.result.set_exception(call.error)
             else:
-                result.set_result(None)
+                call.result.set_result(call.sync_seconds)
+        return count

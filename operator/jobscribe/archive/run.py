@@ -72,8 +72,9 @@ class OpenRun:
         self._rewrite_attempts = not self._stored_info.closed
         self._loaded = time.monotonic()
         self._summary_due: float | None = None
-        # When each attempt lost its connection; None while it has one.
-        self._lost_at: dict[tuple[int, int], float | None] = {}
+        # The attempts that have a connection, and when the others lost theirs.
+        self._connected: set[tuple[int, int]] = set()
+        self._lost_at: dict[tuple[int, int], float] = {}
         self._write_errors: dict[int | None, str] = {}
         # For each attempt that waits for space, the error that refused its output.
         self._refusals: dict[tuple[int, int], NoSpaceError] = {}
@@ -175,7 +176,11 @@ class OpenRun:
         return found
 
     def note_connection(self, attempt: Attempt, *, connected: bool) -> None:
-        self._lost_at[attempt.key] = None if connected else time.monotonic()
+        if connected:
+            self._connected.add(attempt.key)
+        else:
+            self._connected.discard(attempt.key)
+            self._lost_at[attempt.key] = time.monotonic()
 
     def note_write(self, worker: int | None, error: OSError | None) -> None:
         """Records whether a write failed. `worker` is None for the run's records."""
@@ -192,11 +197,8 @@ class OpenRun:
 
     def disconnected(self) -> list[int]:
         overdue = time.monotonic() - DISCONNECTED_SECONDS
-        return [
-            attempt.worker
-            for attempt in self.ledger.running()
-            if (since := self._lost_at.get(attempt.key, self._loaded)) is not None and since < overdue
-        ]
+        keys = self.ledger.running_keys - self._connected
+        return sorted(key[0] for key in keys if self._lost_at.get(key, self._loaded) < overdue)
 
     async def apply_update(self, run_update: RunUpdate) -> RunView:
         running = self.ledger.running()

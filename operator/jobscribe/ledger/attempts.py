@@ -5,7 +5,7 @@ I/O or reads a clock. The archive stores `info` and `take_changes()` before it a
 """
 
 import bisect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -97,6 +97,10 @@ class Ledger:
     def running(self) -> list[Attempt]:
         """Returns the attempts that are neither sealed nor abandoned. A captured worker can have several."""
         return [self._running[key] for key in sorted(self._running)]
+
+    @property
+    def running_keys(self) -> KeysView[tuple[int, int]]:
+        return self._running.keys()
 
     def unstarted(self) -> list[int]:
         """Returns the workers that need to start, and have not since the run was created or last resumed."""
@@ -196,6 +200,8 @@ class Ledger:
         return attempt
 
     def _note_change(self, attempt: Attempt) -> None:
+        # Nothing reads pydantic's set of the given fields, which is two thirds of an attempt's size.
+        attempt.model_fields_set.clear()
         self._changes[attempt.key] = attempt
         if attempt.outcome is None:
             self._running[attempt.key] = attempt

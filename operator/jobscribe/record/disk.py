@@ -4,11 +4,14 @@ import errno
 import fcntl
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 FILE_MODE = 0o644
+# Work that pauses at each sync, so that many files' syncs can be made together. It yields the descriptor to
+# sync. Whoever runs it makes that sync, and throws any error back in.
+Steps = Generator[int, None, None]
 
 
 @contextmanager
@@ -41,6 +44,15 @@ def lock_within(fd: int, kind: int, seconds: float) -> bool:
 def sync_data(fd: int) -> None:
     # macOS, where `save` also runs, has no fdatasync.
     getattr(os, "fdatasync", os.fsync)(fd)
+
+
+def run_steps(steps: Steps) -> None:
+    with closing(steps):
+        for fd in steps:
+            try:
+                sync_data(fd)
+            except OSError as error:
+                steps.throw(error)
 
 
 def sync_folder(folder: Path) -> None:

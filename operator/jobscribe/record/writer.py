@@ -71,7 +71,7 @@ class LogWriter:
         self._paths, self._worker = paths, worker
         self._max_file_size, self._max_files = max_file_size, max_files
         self._append_lock = threading.Lock()
-        self._commit_lock = threading.RLock()
+        self._commit_lock = threading.Lock()
         self._state_lock = threading.Lock()
         self._failure: OSError | None = None
         # The index entries that the next commit writes.
@@ -163,18 +163,12 @@ class LogWriter:
                 raise
 
     def commit(self) -> None:
+        disk.run_steps(self.commit_steps())
+
+    def commit_steps(self) -> disk.Steps:
+        """Each step may be taken in another thread. Other commits and rotations wait until the last."""
         with self._commit_lock:
-            self._check_usable()
-            with self._state_lock:
-                entries, self._pending = self._pending, bytearray()
-                written, marks, size = dict(self._written), dict(self._marks), self._size
-            if entries:
-                try:
-                    self._sync(entries, marks, size)
-                except OSError as error:
-                    self._failure = error
-                    raise
-                self._durable, self._durable_size, self._durable_marks = written, size, marks
+            yield from self._commit_pending()
             self._close_if_idle()
 
     def close(self) -> None:
@@ -190,8 +184,21 @@ class LogWriter:
                     disk.truncate_to(fd, self._durable_size)
             os.close(fd)
 
-    def _sync(self, entries: bytearray, marks: dict[int, Mark], size: int) -> None:
-        disk.sync_data(self._fd)
+    def _commit_pending(self) -> disk.Steps:
+        self._check_usable()
+        with self._state_lock:
+            entries, self._pending = self._pending, bytearray()
+            written, marks, size = dict(self._written), dict(self._marks), self._size
+        if entries:
+            try:
+                yield from self._sync(entries, marks, size)
+            except OSError as error:
+                self._failure = error
+                raise
+            self._durable, self._durable_size, self._durable_marks = written, size, marks
+
+    def _sync(self, entries: bytearray, marks: dict[int, Mark], size: int) -> disk.Steps:
+        yield self._fd
         try:
             log, fd = os.stat(self._log_path), os.open(self._index_path, os.O_WRONLY)
         except FileNotFoundError:
@@ -206,7 +213,7 @@ class LogWriter:
             for first in range(0, len(entries), step):
                 part = memoryview(entries)[first : first + step]
                 disk.write_at(fd, part, self._index_size)
-                disk.sync_data(fd)
+                yield fd
                 self._index_size += len(part)
         finally:
             os.close(fd)
@@ -317,7 +324,7 @@ class LogWriter:
 
     def _rotate(self) -> None:
         with self._commit_lock:
-            self.commit()
+            disk.run_steps(self._commit_pending())
             self._begin_file(self._number + 1)
 
     def _begin_file(self, number: int) -> None:

@@ -22,7 +22,7 @@ class Transport:
         self._socket, self._descriptor = connection, connection.fileno()
         self.loop = asyncio.get_running_loop()
         # The loop goes on watching the socket between reads, which saves two system calls for each.
-        self._watched = False
+        self._watched = self._just_woken = False
         self._waiting: tuple[asyncio.Future[int], memoryview | None] | None = None
         self._torn = False
         connection.setblocking(False)
@@ -135,12 +135,16 @@ class Transport:
 
     def _on_readable(self) -> None:
         if not self._waiting or self._waiting[0].done():
-            self._stop_watching()
+            # The loop polls once more before the task that was woken can read.
+            if not self._just_woken:
+                self._stop_watching()
+            self._just_woken = False
             return
         result, buffer = self._waiting
         try:
             if (count := 0 if buffer is None else self._try_to_receive(buffer)) is not None:
                 result.set_result(count)
+                self._just_woken = True
         except OSError as error:
             result.set_exception(error)
 

@@ -15,6 +15,7 @@ from jobscribe.archive.ingest.tail_buffer import TailBuffer, pieces_of
 from jobscribe.archive.ingest.volume_guard import VolumeGuard
 from jobscribe.archive.run import OpenRun
 from jobscribe.archive.threads import committing, rotating, syncing, writing
+from jobscribe.record import disk
 from jobscribe.record.index import ENTRY_SIZE
 from jobscribe.record.model import Attempt
 from jobscribe.record.writer import LogWriter, Position
@@ -128,6 +129,10 @@ class OutputReceiver:
             append()
             _commit_timed(writer)
 
+        def in_steps() -> disk.Steps:
+            append()
+            yield from writer.commit_steps()
+
         before = self._position()
         if at_once := self._commits_at_once(size):
             self._committed_at = time.monotonic()
@@ -135,8 +140,8 @@ class OutputReceiver:
         if writer.may_rotate(size + blocks.longest_line):
             async with self._limits.rotation_slot(self._run.paths):
                 await self._volume.run(rotating(work))
-        elif at_once and self._limits.is_for_a_batch(size):
-            await self._volume.run(self._limits.batches(work))
+        elif self._limits.is_for_a_batch(size) and writer not in self._limits.batches:
+            metrics.SYNC_SECONDS.observe(await self._volume.run(self._limits.batches(in_steps(), writer)))
         else:
             await self._volume.run((committing if at_once else writing)(work))
         metrics.WRITTEN.inc(size)

@@ -61,8 +61,7 @@ class FrameSlot:
 class RateLimits:
     def __init__(self) -> None:
         self.senders = 0
-        self.batches = BatchPool(_BATCH_THREADS, "batch")
-        self.sample_batches = BatchPool(4, "samples")
+        self.batches = BatchPool(_BATCH_THREADS)
         self._reconnections, self._reconnected_at = 0, -math.inf
         # First come, first served, and each sender has one frame at a time, so none can starve the rest.
         self._large_frames = asyncio.Semaphore(_LARGE_FRAMES_AT_ONCE)

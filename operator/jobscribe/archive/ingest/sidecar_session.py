@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import contextlib
 import logging
 from dataclasses import replace
 from functools import partial
@@ -96,10 +95,10 @@ class SidecarSession:
                 self._limits.note_reconnection()
             run.note_connection(answer, connected=True)
             try:
-                async with contextlib.AsyncExitStack() as stack:
-                    opening = stack.enter_async_context(run.writer(worker))
-                    writer = await self._volume.run(opening)
-                    link = await stack.enter_async_context(run.stack_taker.connected(answer, self._channel))
+                async with (
+                    self._volume.entering(run.writer(worker)) as writer,
+                    run.stack_taker.connected(answer, self._channel) as link,
+                ):
                     await self._serve_attempt(answer, writer, link)
             except NotRestored as why:
                 message = f"the ended run's compressed files to be restored. {why}"
@@ -217,7 +216,7 @@ class SidecarSession:
         if kind is FrameKind.DATA:
             await output.receive(frame)
         elif kind is FrameKind.SAMPLES and len(frame) <= MAX_MESSAGE:
-            pool = self._limits.sample_batches if self._limits.has_many_senders else writing
+            pool = self._limits.batches.call if self._limits.has_many_senders else writing
             await self._run.samples.receive(attempt, parse_message(kind, frame), pool)
         elif kind is FrameKind.DEBUGGER and len(frame) <= MAX_MESSAGE:
             await debugger.receive(self._run, attempt, parse_message(kind, frame))

@@ -1,7 +1,8 @@
 """Runs a connection's work on the volume, and keeps the error that ends the connection."""
 
 from collections.abc import Awaitable
-from typing import TypeVar
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Generic, TypeVar
 
 from jobscribe.archive.free_space import NoSpaceError
 from jobscribe.archive.run import OpenRun
@@ -32,9 +33,26 @@ class VolumeGuard:
                 await syncing(self._run.space.reserve_files.release, closing=False)
             raise
 
+    def entering(self, context: AbstractAsyncContextManager[_T]) -> AbstractAsyncContextManager[_T]:
+        """Guards only the entry, since the body also raises the connection's errors."""
+        return _GuardedEntry(self, context)
+
     async def store_ledger(self) -> None:
         try:
             await self._run.store()
         except OSError as error:
             self.error = error
             raise
+
+
+class _GuardedEntry(Generic[_T]):
+    """An AsyncExitStack would take 2 KiB more for each connection."""
+
+    def __init__(self, guard: VolumeGuard, context: AbstractAsyncContextManager[_T]) -> None:
+        self._guard, self._context = guard, context
+
+    async def __aenter__(self) -> _T:
+        return await self._guard.run(self._context.__aenter__())
+
+    async def __aexit__(self, *error: Any) -> bool | None:
+        return await self._context.__aexit__(*error)
