@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel, NonNegativeInt
 
 from jobscribe.operations.base import NoRequest, OperationTable, ReadContext, StrictRequest
-from jobscribe.operations.snapshots import read_snapshots
 from jobscribe.query.copy.run_files import FileEvent, RunFiles, list_run_files, send_run_file
 from jobscribe.query.copy.sender import CopiedFile, CopyEvent, send_run
 from jobscribe.query.events import Event, Query, ResumePoint
@@ -73,6 +72,8 @@ class SnapshotsRequest(StrictRequest):
 
 @OPERATIONS.add("POST", "/v1/dossiers")
 def snapshots(context: ReadContext, request: SnapshotsRequest) -> RunSnapshots:
+    from jobscribe.operations.snapshots import read_snapshots
+
     runs = (context.locate(*run) for run in request.runs)
     return read_snapshots(runs, evidence=request.evidence, served=context.served)
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic import BaseModel, Field, ConfigDict, Field, NonNegativeInt
 
 from jobscribe.common.blocks import Stream
 from jobscribe.record.model import RunInfo
@@ -49,7 +49,7 @@ class ResumePoint(BaseModel):
     # Where the query began. Nothing before this position is read.
     floor: LogPosition
     # By `stream_key`, the offset up to which a stream has been delivered.
-    shown: dict[int, int] = {}
+    shown: dict[int, int] = Field(default_factory=dict)
     # Lines to leave out of the next Text, since a tail may begin inside a block.
     skip: int = 0
 

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 from jobscribe.common.blocks import MAX_BLOCK, Stream
 from jobscribe.record.index import ENTRY_SIZE, BlockKind, IndexEntry, Row, decode, decode_rows
-from jobscribe.record.layout import RunPaths, index_numbers
+from jobscribe.record.layout import RunPaths, index_numbers, log_name
 from jobscribe.record.open_files import OpenFiles
 
 UNKNOWN_ATTEMPT = 2**32 - 1
+# A short tail reads this many entries at an index's end several times over, so they are kept.
+_END_ENTRIES = 5
 
 
 def is_placeholder(entry: IndexEntry) -> bool:
@@ -60,6 +62,15 @@ class _Unindexed(NamedTuple):
         )
 
 
+class _End(NamedTuple):
+    """The last entries of a file, from entry `first`."""
+
+    generation: int
+    file: int
+    first: int
+    entries: list[IndexEntry]
+
+
 class _FileStart(NamedTuple):
     # The bytes in all earlier files, and the latest time in them.
     stored: int
@@ -71,10 +82,11 @@ class LogIndex:
         self._worker, self._files, self.facts = worker, files, facts
         self._storage = paths.storage
         # Plain strings: a follower of a thousand workers builds these paths ten times a second.
-        self._folder = str(paths.index_folder(worker))
-        self._log_stem = str(paths.log(worker, 0)).removesuffix("0")
+        self._folder = f"{paths.indexes}/{log_name(worker)}"
+        self._log_stem = f"{paths.logs}/{log_name(worker)}.log."
         self._starts: dict[int, _FileStart] = {}
         self._last_unindexed: _Unindexed | None = None
+        self._end: _End | None = None
         # The last result of `head`, after its file's number. It is final once a non-CARRY entry follows.
         self._last_head: tuple[int, int, int] | None = None
 
@@ -109,10 +121,12 @@ class LogIndex:
     def whole_end(self, file: int) -> tuple[int, IndexEntry] | None:
         """Returns an index's length and last entry, if that ends just where the log does. It usually does."""
         size, count = self.log_size(file), self.stored_count(file)
-        for last in self._read_entries(file, count - 1, 1) if count else ():
-            if last.file_end == size:
-                return count, last
-        return None
+        first = max(0, count - _END_ENTRIES)
+        entries = self._read_entries(file, first, count - first)
+        if not entries or len(entries) < count - first or entries[-1].file_end != size:
+            return None
+        self._end = _End(self._files.generation, file, first, entries)
+        return count, entries[-1]
 
     def count(self, file: int) -> int:
         tail = self._unindexed_end(file)
@@ -156,6 +170,10 @@ class LogIndex:
         return index_numbers(self._storage.names(self._folder))
 
     def _read_entries(self, file: int, first: int, count: int) -> list[IndexEntry]:
+        if (end := self._end) and end.file == file and end.generation == self._files.generation:
+            start = first - end.first
+            if 0 <= start <= len(end.entries) - count:
+                return end.entries[start : start + count]
         return list(decode(self._files.read(self.path(file), first * ENTRY_SIZE, count * ENTRY_SIZE)))
 
     def _carries(self, file: int) -> tuple[int, int, bool]:

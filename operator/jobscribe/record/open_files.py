@@ -11,6 +11,8 @@ class OpenFiles:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._open: dict[str, StoredFile] = {}
+        # Counts the closes. What was read before the last one may have changed.
+        self.generation = 0
 
     def read(self, path: str, offset: int, length: int) -> bytes:
         """A missing file reads as an empty one."""
@@ -26,5 +28,6 @@ class OpenFiles:
         return file.read(offset, length)
 
     def close(self) -> None:
+        self.generation += 1
         while self._open:
             self._open.popitem()[1].close()

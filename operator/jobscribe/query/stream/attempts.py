@@ -91,7 +91,7 @@ class AttemptNotices:
                 continue
             if attempt.attempt and attempt.key not in self._before_tail and self._started_in_range(attempt):
                 yield from self.announce(*attempt.key)
-            is_reported = self.reported_files.issuperset(attempt.missing_from)
+            is_reported = attempt.missing_bytes and self.reported_files.issuperset(attempt.missing_from)
             unreported = attempt.model_copy(update={"missing_bytes": 0}) if is_reported else attempt
             for shortfall in apart_from_copying(unreported).shortfalls:
                 message = f"{worker_title(attempt.worker)}, attempt {attempt.attempt}: {shortfall}"
