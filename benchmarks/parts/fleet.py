@@ -43,7 +43,7 @@ class _Load:
 
 
 _BUSY = _Load(1000, 100, 25, cores=0.35, memory_mib=300, sync_seconds=5)
-_LARGEST = _Load(10_000, 10, 67.5, cores=1, memory_mib=512, sync_seconds=15, is_largest=True)
+_LARGEST = _Load(10_000, 10, 65, cores=1, memory_mib=512, sync_seconds=15, is_largest=True)
 
 
 class _Sample(NamedTuple):

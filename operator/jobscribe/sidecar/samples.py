@@ -7,6 +7,7 @@ import time
 
 from jobscribe.spool.samples import SampleRing
 from jobscribe.wire.channel import Channel, FrameKind
+from jobscribe.wire.data import LONG_LINGER
 
 # This many samples fit within MAX_MESSAGE.
 _SAMPLES_PER_FRAME = 500
@@ -22,11 +23,12 @@ class SampleSender:
 
     async def send(self, *, linger: float, last: bool) -> None:
         pause = min(linger * _LINGERS_PER_POLL, _LONGEST_PAUSE_SECONDS)
+        if math.isinf(self._polled_at) and linger >= LONG_LINGER:
+            # Pods that start or reconnect together would otherwise all send samples with their first output.
+            self._polled_at = time.monotonic() - random.uniform(0, pause)
         if not last and time.monotonic() < self._polled_at + pause:
             return
-        # Pods that start together would otherwise go on sending their samples together.
-        head_start = random.uniform(0, pause) if math.isinf(self._polled_at) else 0
-        self._polled_at = time.monotonic() - head_start
+        self._polled_at = time.monotonic()
         samples = self._ring.take()
         for first in range(0, len(samples), _SAMPLES_PER_FRAME):
             # If the connection is broken, the receiving task reports it, with the archive's error message.

@@ -20,7 +20,7 @@ _LARGE_FRAMES_AT_ONCE = 48
 _SLOTS_PER_RUN = 16
 _FRAMES_PER_SECOND = 240
 # Leaves time to sync a line within 15 s.
-_LONGEST_LINGER = 13.5
+_LONGEST_LINGER = 13.0
 # While a wave of sidecars reconnects, as after a restart, those that are back must leave time for the rest.
 _WAVE, _WAVE_GAP_SECONDS, _SLOWER_IN_WAVE = 1000, 2, 3
 # A log file is open while it has unsynced bytes. This bounds how many are.
@@ -71,7 +71,7 @@ class RateLimits:
 
     @property
     def linger_seconds(self) -> float:
-        """The minimum time between a sidecar's frames. Up to 3,240 sidecars together send 240 a second."""
+        """The minimum time between a sidecar's frames. Up to 3,120 sidecars together send 240 a second."""
         return min(_LONGEST_LINGER, max(0.01, self.senders / _FRAMES_PER_SECOND))
 
     @property
