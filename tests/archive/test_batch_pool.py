@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import tempfile
 import threading
 import time
 
@@ -10,6 +11,7 @@ import pytest
 from jobscribe.archive.batch_pool import BatchPool
 from jobscribe.record import disk
 from tests.stack import PATIENCE
+from tests.waiting import wait_for_async
 
 
 async def test_each_caller_gets_its_own_error():
@@ -75,13 +77,48 @@ async def test_calls_that_hang_hold_up_no_other(where, monkeypatch):
     await asyncio.gather(*hanging)
 
 
-async def test_the_event_loop_goes_on_beside_a_step_that_needs_it():
+async def test_the_event_loop_goes_on_while_busy_steps_keep_coming():
     pool, answered, loop = BatchPool(1), threading.Event(), asyncio.get_running_loop()
+    unanswered = []
 
     def work():
         loop.call_soon_threadsafe(answered.set)
-        while not answered.is_set():
-            sum(range(1000))
+        until = time.thread_time() + 0.001
+        while time.thread_time() < until and not answered.is_set():
+            pass
+        unanswered.append(not answered.is_set())
 
-    await asyncio.wait_for(pool.call(work), PATIENCE)
-    assert answered.is_set()
+    # Ten seconds of work, unless the loop answers.
+    await asyncio.gather(*(pool.call(work) for _ in range(10_000)))
+
+    assert not unanswered[-1]
+
+
+async def test_a_cancelled_call_still_takes_its_steps():
+    pool, lock = BatchPool(1), threading.Lock()
+
+    def steps(file):
+        with lock:
+            yield file.fileno()
+
+    with tempfile.TemporaryFile() as file:
+        call = asyncio.create_task(pool(steps(file), "log"))
+        await wait_for_async(lambda: lock.locked() or call.done(), interval=0)
+        call.cancel()
+
+        await wait_for_async(lambda: "log" not in pool)
+    assert not lock.locked()
+
+
+async def test_calls_go_on_after_a_thread_could_not_start(monkeypatch):
+    start, refusals = threading.Thread.start, [RuntimeError("can't start new thread")]
+
+    def start_or_refuse(thread):
+        if refusals:
+            raise refusals.pop()
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_or_refuse)
+
+    await asyncio.wait_for(BatchPool(2).call(lambda: None), PATIENCE)
+    assert not refusals

@@ -342,7 +342,12 @@ def test_with_many_senders_a_failed_sync_is_not_acknowledged(
         with pytest.raises(AssertionError, match="cannot write to its volume: Input/output error"):
             sender.await_ack()
 
-    assert archive.peer().ask(info)[0] is FrameKind.WELCOME
+    again = archive.peer()
+    # An entry whose sync failed is written again, and so may count after all.
+    if not again.ask(info)[1]["stdout"]:
+        again.write(b"line\n")
+    again.end()
+    assert check_stream(archive.paths(info), b"line\n") == 0
 
 
 def test_a_wave_of_reconnections_lengthens_the_linger(
@@ -389,6 +394,21 @@ def test_a_job_that_stops_in_the_middle_of_its_frames_leaves_room_for_another(
     sender.write(numbers(20_000))
     sender.end()
     assert archive.paths(other).log(0, 0).read_bytes() == numbers(20_000)
+
+
+@pytest.mark.parametrize(
+    "sent", [b"\7\0", HEADER.pack(FrameKind.DATA, 100) + b"half"], ids=["header", "body"]
+)
+def test_with_many_senders_one_that_stops_in_the_middle_of_a_frame_is_dropped(
+    archive: Archive, monkeypatch: pytest.MonkeyPatch, sent: bytes
+) -> None:
+    monkeypatch.setattr("jobscribe.archive.ingest.rate_limits._FRAMES_PER_SECOND", 1)
+    monkeypatch.setattr("jobscribe.archive.ingest.sidecar_session._FRAME_SECONDS", 0.05)
+    sender = archive.sender(archive.open_run())
+
+    sender.socket.sendall(sent)
+
+    assert sender.socket.recv(1) == b""
 
 
 def test_a_job_that_waits_on_rotations_leaves_threads_for_another(

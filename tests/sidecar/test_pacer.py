@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +14,7 @@ from jobscribe.spool.config import PACKAGED_TAP
 from jobscribe.wire.data import LONG_LINGER
 from tests.stack import MIB, PATIENCE
 from tests.tap.tapped import Tapped, Taps
+from tests.waiting import wait_for_async
 
 HOUR = 3600
 
@@ -72,6 +74,28 @@ async def test_a_long_pause_lasts_until_the_acknowledgement(cat: Tapped) -> None
 
         await passed_on.wait()
         assert loop.time() > acknowledged_at - 0.01
+        running.cancel()
+
+
+async def test_a_late_acknowledgement_does_not_shorten_the_next_pause(
+    cat: Tapped, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    # The first pause, which follows a quiet spell, is then over at once.
+    monkeypatch.setattr("jobscribe.sidecar.pacer.random", SimpleNamespace(uniform=lambda *_: 0))
+    loop, times = asyncio.get_running_loop(), asyncio.Queue()
+    pacer = Pacer(cat.start, lambda: times.put_nowait(loop.time()), asyncio.Event())
+    pacer.linger = LONG_LINGER
+    async with asyncio.timeout(PATIENCE), asyncio.TaskGroup() as tasks:
+        running = tasks.create_task(pacer.run())
+        await times.get()
+        pacer.note_unacknowledged(True)
+        os.write(cat.process.stdin.fileno(), b"step\n")
+        await wait_for_async(lambda: pacer._waits_for_ack)
+        loop.call_later(1.5 * LONG_LINGER, pacer.note_unacknowledged, False)
+        second = await times.get()
+        os.write(cat.process.stdin.fileno(), b"step\n")
+
+        assert await times.get() - second > 0.9 * LONG_LINGER
         running.cancel()
 
 

@@ -1,13 +1,19 @@
 """Samples, from the tap's reading of /proc to the files on the volume."""
 
 import json
+import socket
 import sys
+from contextlib import closing
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
 from jobscribe.record import samples
 from jobscribe.record.model import now
+from jobscribe.sidecar.samples import SampleSender
+from jobscribe.wire.channel import Channel, FrameKind
+from jobscribe.wire.data import LONG_LINGER
 from tests.machine import small_disk
 from tests.record.read_samples import read_job_samples, read_samples
 from tests.stack import MIB, PATIENCE
@@ -50,6 +56,19 @@ def test_cpu_counts_children_that_have_ended_once_and_the_last_sample_has_the_to
     taken = list(read_samples(run.paths, 0))
     assert all(a.cpu_seconds <= b.cpu_seconds and a.time < b.time for a, b in pairwise(taken))
     assert (taken[-1].cpu_seconds, taken[-1].printed_bytes) == (attempt.cpu_seconds, len("burnt\ndone\n"))
+
+
+@pytest.mark.parametrize(("linger", "waits"), [(0.01, False), (LONG_LINGER, True)])
+async def test_a_busy_archive_gets_no_samples_with_the_first_output(linger, waits, monkeypatch):
+    monkeypatch.setattr("jobscribe.sidecar.samples.random", SimpleNamespace(uniform=lambda least, _: least))
+    left, right = map(Channel, socket.socketpair())
+    with closing(left), closing(right):
+        sender = SampleSender(SimpleNamespace(take=lambda: [(1, 2, 3, 4)]), left)
+
+        await sender.send(linger=linger, last=False)
+        assert right.transport.has_input is not waits
+        await sender.send(linger=linger, last=True)
+        assert (await right.receive(FrameKind.SAMPLES))[1] == {"samples": [[1, 2, 3, 4]]}
 
 
 def test_samples_come_once_through_restarts_of_archive_and_sidecar(stack):

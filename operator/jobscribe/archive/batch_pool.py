@@ -27,6 +27,7 @@ _GROW, _SHRINK = 1.5, 0.97
 @dataclass(slots=True)
 class _Call:
     steps: disk.Steps
+    key: Hashable
     result: asyncio.Future[float]
     queued_at: float = 0
     # The file to sync next, and the error of the last sync or step.
@@ -42,16 +43,21 @@ class _Stage:
         self._work, self._size, self._threads = work, size, ThreadPoolExecutor(size, name)
         self._queue: deque[_Call] = deque()
         self._limit = 1.0
-        self.running: list[Future[None]] = []
+        self._running: list[Future[None]] = []
 
     def add(self, call: _Call) -> None:
         call.queued_at = time.monotonic()
         self._queue.append(call)
 
-    def start_threads(self) -> None:
-        self.running = [thread for thread in self.running if not thread.done()]
-        for _ in range(min(int(self._limit) - len(self.running), len(self._queue))):
-            self.running.append(self._threads.submit(self._empty_queue))
+    def start_threads(self) -> list[Future[None]]:
+        """Returns those that it started."""
+        self._running = [thread for thread in self._running if not thread.done()]
+        earlier = len(self._running)
+        # At the pod's limit of threads, those that exist must do.
+        with suppress(RuntimeError):
+            for _ in range(min(int(self._limit) - earlier, len(self._queue))):
+                self._running.append(self._threads.submit(self._empty_queue))
+        return self._running[earlier:]
 
     def adjust_limit(self, *, may_grow: bool = True) -> None:
         late = False
@@ -84,19 +90,16 @@ class BatchPool:
         return key in self._keys
 
     async def __call__(self, steps: disk.Steps, key: Hashable) -> float:
-        """Takes the steps in threads, and returns how long their syncs took. It must not be cancelled.
+        """Takes the steps in threads, and returns how long their syncs took. Cancelling does not stop them.
 
         Steps may hold a lock across a sync. Calls that share one need the same `key`, and must not be in the
         pool together: the one that waits could occupy the thread that the other needs.
         """
         loop = asyncio.get_running_loop()
         self._keys.add(key)
-        self._stepping.add(call := _Call(steps, loop.create_future()))
+        self._stepping.add(call := _Call(steps, key, loop.create_future()))
         self._timer = self._timer or loop.call_later(_PAUSE_SECONDS, self._run_batch)
-        try:
-            return await call.result
-        finally:
-            self._keys.remove(key)
+        return await call.result
 
     async def call(self, work: Callable[[], None]) -> None:
         """For work that needs no sync."""
@@ -105,28 +108,29 @@ class BatchPool:
             work()
             yield from ()
 
-        await self(steps(), work)
+        await self(steps(), object())
 
     def _run_batch(self) -> None:
         self._syncing.adjust_limit()
-        self._stepping.start_threads()
-        # If the work fills a core, more threads would only add to it.
-        self._stepping.adjust_limit(may_grow=not self._wait_for_steps())
+        self._cpu_seconds.clear()
+        filled_a_core = self._wait_for(self._stepping.start_threads())
+        # More threads would then only add work.
+        self._stepping.adjust_limit(may_grow=not filled_a_core)
         self._syncing.start_threads()
-        self._timer = None
-        if len(self._keys) > self._deliver():
-            self._timer = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._run_batch)
+        self._deliver()
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(_PAUSE_SECONDS, self._run_batch) if self._keys else None
 
-    def _wait_for_steps(self) -> bool:
+    def _wait_for(self, threads: list[Future[None]]) -> bool:
         """Returns whether they kept a core busy."""
-        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-        while (began := time.monotonic()) < deadline:
-            self._cpu_seconds.clear()
-            if not wait(self._stepping.running, _WAIT_SECONDS).not_done:
-                break
-            if sum(self._cpu_seconds.copy()) < _BUSY * (time.monotonic() - began):
+        began = time.monotonic()
+        while threads and wait(threads, _WAIT_SECONDS).not_done:
+            waited = time.monotonic() - began
+            if sum(self._cpu_seconds.copy()) < _BUSY * waited:
                 return False
-        return True
+            if waited > _LONGEST_WAIT_SECONDS:
+                break
+        return bool(threads)
 
     def _step(self, call: _Call) -> None:
         began = time.thread_time()
@@ -149,14 +153,13 @@ class BatchPool:
         call.sync_seconds += time.monotonic() - began
         self._stepping.add(call)
 
-    def _deliver(self) -> int:
-        count = len(self._done)
-        for _ in range(count):
+    def _deliver(self) -> None:
+        while self._done:
             call = self._done.popleft()
+            self._keys.remove(call.key)
             if call.result.cancelled():
                 continue
             if call.error:
                 call.result.set_exception(call.error)
             else:
                 call.result.set_result(call.sync_seconds)
-        return count

@@ -1,7 +1,8 @@
 """Defines the block, the unit in which output is read from the spool, sent and stored."""
 
+from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 MAX_BLOCK = 1 << 20
 
@@ -38,6 +39,13 @@ class Block(NamedTuple):
     @property
     def end(self) -> int:
         return self.offset + self.length
+
+
+class Blocks(Protocol):
+    """Blocks that can be gone through more than once."""
+
+    def __iter__(self) -> Iterator[BlockFields]: ...
+    def __len__(self) -> int: ...
 
 
 Piece = tuple[Block, bytes | memoryview]

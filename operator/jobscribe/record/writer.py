@@ -12,11 +12,11 @@ The log file is open only from an append until the next commit, so an idle worke
 
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from jobscribe.common.blocks import Block, BlockFields, Stream
+from jobscribe.common.blocks import Block, Blocks, Stream
 from jobscribe.record import disk, index
 from jobscribe.record.copy_marks import Mark, read_mark, write_marks
 from jobscribe.record.index import BlockKind, IndexEntry
@@ -141,9 +141,7 @@ class LogWriter:
             self._removed_bytes = self._removed_files = 0
         return removed
 
-    def append(
-        self, attempt: int, blocks: Iterable[BlockFields], payload: bytes | bytearray, start: int = 0
-    ) -> None:
+    def append(self, attempt: int, blocks: Blocks, payload: bytes | bytearray, start: int = 0) -> None:
         """Writes blocks without syncing them. Their bytes are `payload[start:]`, back to back."""
         with self._append_lock:
             self._check_usable()
@@ -268,7 +266,7 @@ class LogWriter:
             f"Someone has changed {self._paths.log(self._worker, self._number)}, or its index"
         )
 
-    def _index(self, attempt: int, blocks: Iterable[BlockFields]) -> Indexed:
+    def _index(self, attempt: int, blocks: Blocks) -> Indexed:
         streams = [self._written.get((attempt, stream), _NO_PROGRESS) for stream in _STREAMS]
         return index_blocks(attempt, blocks, streams, self._size, self._time_ns)
 
