@@ -56,8 +56,11 @@ async def test_a_step_follows_its_sync_and_learns_if_that_failed(monkeypatch):
     assert not any(n in pool for n in range(50))
 
 
+@pytest.mark.parametrize("busy", [False, True], ids=["idle", "with a busy core"])
 @pytest.mark.parametrize("where", ["step", "sync"])
-async def test_calls_that_hang_hold_up_no_other(where, monkeypatch):
+async def test_calls_that_hang_hold_up_no_other(where, busy, monkeypatch):
+    if busy:
+        monkeypatch.setattr(time, "thread_time", time.monotonic)
     pool, released = BatchPool(8), threading.Event()
     monkeypatch.setattr(disk, "sync_data", lambda hangs: hangs and released.wait())
 

@@ -1,82 +1,23 @@
-"""What the archive refuses. The server runs in a thread, so that a test can lower its limits."""
+"""What the archive refuses."""
 
-import asyncio
-import base64
-import contextlib
-import errno
 import json
 import os
-import socket
 import threading
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pytest
 
 from jobscribe.archive.ingest import server
-from jobscribe.archive.ingest.certificate import MountedCertificate
-from jobscribe.archive.volume import ArchiveVolume
 from jobscribe.common.blocks import Block, Stream
 from jobscribe.record import store
-from jobscribe.record.layout import RunPaths
-from jobscribe.record.model import RunInfo
 from jobscribe.record.writer import LogWriter
 from jobscribe.wire import data
 from jobscribe.wire.channel import HEADER, FrameKind
 from jobscribe.wire.handshake import OPERATOR, run_scope, token_for
-from tests.archive.peer import Peer, token_of
-from tests.open_files import open_paths
-from tests.stack import KEY, LOOPBACK, PATIENCE, check_stream, new_info, numbers
+from tests.archive.in_thread import Archive
+from tests.archive.peer import token_of
+from tests.stack import KEY, PATIENCE, numbers
 from tests.waiting import wait_for
-
-
-class Archive:
-    def __init__(self, volume: Path, port: int, cleanup: contextlib.ExitStack) -> None:
-        self.volume, self._port, self._cleanup = volume, port, cleanup
-
-    def open_run(self, job: str = "job", **plan: Any) -> RunInfo:
-        info = new_info(job, **{"workers": 2, **plan})
-        store.create_run(self.paths(info), info, {})
-        return info
-
-    def paths(self, info: RunInfo) -> RunPaths:
-        return RunPaths(self.volume, info.job, info.run)
-
-    def peer(self) -> Peer:
-        return self._cleanup.enter_context(Peer(self._port))
-
-    def sender(self, info: RunInfo, **request: Any) -> Peer:
-        peer = self.peer()
-        assert peer.ask(info, **request)[0] is FrameKind.WELCOME
-        return peer
-
-    def tail(self, info: RunInfo, **request: Any) -> bytes:
-        kind, answer = self.peer().ask(info, **request)
-        assert kind is FrameKind.REFUSED
-        return base64.b64decode(answer["tail"]).partition(b"\n")[2]
-
-    def everything(self) -> dict[Path, bytes | bool]:
-        return {path: path.is_file() and path.read_bytes() for path in self.volume.parent.rglob("*")}
-
-
-@pytest.fixture
-def archive(tmp_path: Path, caplog: pytest.LogCaptureFixture) -> Iterator[Archive]:
-    volume, listener, done = tmp_path / "volume", socket.create_server((LOOPBACK, 0)), threading.Event()
-    volume.mkdir()
-
-    async def serve() -> None:
-        identity = MountedCertificate(None).current
-        async with server.IngestServer(ArchiveVolume(volume), KEY, identity=identity).serving(listener):
-            await asyncio.to_thread(done.wait)
-
-    with contextlib.ExitStack() as cleanup:
-        thread = threading.Thread(target=asyncio.run, args=[serve()])
-        thread.start()
-        cleanup.callback(thread.join)
-        cleanup.callback(done.set)
-        yield Archive(volume, listener.getsockname()[1], cleanup)
-    assert [record for record in caplog.get_records("call") if record.exc_info] == []
 
 
 def test_a_token_opens_no_other_run(archive: Archive) -> None:
@@ -259,25 +200,6 @@ def test_senders_past_a_limit(
     assert kind is FrameKind.ERROR and refusal in answer["message"]
 
 
-def test_a_crowded_archive_syncs_every_frame_and_keeps_no_log_open(
-    archive: Archive, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    monkeypatch.setattr("jobscribe.archive.ingest.rate_limits.MAX_UNSYNCED_LOGS", 1)
-    monkeypatch.setattr("jobscribe.archive.ingest.rate_limits.RateLimits.commit_seconds", 3600)
-    info = archive.open_run()
-    paths, senders = archive.paths(info), [archive.sender(info, worker=worker) for worker in (0, 1)]
-    for text in (b"first\n", numbers(20_000), b"last\n"):
-        senders[0].write(text)
-
-    wait_for(lambda: b"last" in paths.log(0, 0).read_bytes(), "the last frame", timeout=PATIENCE)
-
-    def is_closed() -> bool:
-        return str(paths.log(0, 0)) not in open_paths()
-
-    wait_for(is_closed, "the log to be synced and closed", timeout=PATIENCE)
-    assert check_stream(paths, b"first\n" + numbers(20_000) + b"last\n") == 0
-
-
 def test_the_last_frame_of_steady_output_is_acknowledged_too(
     archive: Archive, monkeypatch: pytest.MonkeyPatch
 ) -> None:
@@ -289,77 +211,6 @@ def test_the_last_frame_of_steady_output_is_acknowledged_too(
     sender.write(b"last\n", urgent=False)
 
     assert sender.await_ack()["stdout"] == len(b"first\nlast\n")
-
-
-def test_with_many_senders_frames_of_every_size_are_stored_in_order(
-    archive: Archive, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    monkeypatch.setattr("jobscribe.archive.ingest.rate_limits._FRAMES_PER_SECOND", 1)
-    info, texts = archive.open_run(max_file_size=64 << 10), [b"short\n", numbers(2000), numbers(20_000)] * 4
-    senders = [archive.sender(info, worker=worker) for worker in (0, 1)]
-    for text in [*texts, *[b"piled up\n"] * 40]:
-        senders[0].write(text, urgent=False)
-
-    assert senders[0].await_ack()["linger"] == 2
-    senders[0].end()
-    assert check_stream(archive.paths(info), b"".join(texts) + b"piled up\n" * 40) == 0
-
-
-def test_with_many_senders_a_pod_and_its_replacement_share_a_log(
-    archive: Archive, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    monkeypatch.setattr("jobscribe.archive.ingest.rate_limits._FRAMES_PER_SECOND", 1)
-    # With one thread for steps, a step that waited for the other pod's commit would wait for ever.
-    monkeypatch.setattr("jobscribe.archive.batch_pool._GROW", 1)
-    info = archive.open_run()
-    senders = {text: archive.sender(info, start_id=text.hex()) for text in (b"old\n", b"new\n")}
-    for _ in range(5):
-        for text, sender in senders.items():
-            sender.write(text, urgent=False)
-        for sender in senders.values():
-            sender.await_ack()
-
-    for attempt, text in enumerate(senders):
-        assert check_stream(archive.paths(info), text * 5, attempt=attempt) == 0
-
-
-@pytest.mark.parametrize("suffix", [".log.0", ".idx"])
-def test_with_many_senders_a_failed_sync_is_not_acknowledged(
-    archive: Archive, monkeypatch: pytest.MonkeyPatch, suffix: str
-) -> None:
-    monkeypatch.setattr("jobscribe.archive.ingest.rate_limits._FRAMES_PER_SECOND", 1)
-    info, sync = archive.open_run(), os.fdatasync
-    sender = archive.sender(info)
-
-    def failing(fd: int) -> None:
-        if os.readlink(f"/proc/self/fd/{fd}").endswith(suffix):
-            raise OSError(errno.EIO, os.strerror(errno.EIO))
-        sync(fd)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "fdatasync", failing)
-        sender.write(b"line\n", urgent=False)
-        with pytest.raises(AssertionError, match="cannot write to its volume: Input/output error"):
-            sender.await_ack()
-
-    again = archive.peer()
-    # An entry whose sync failed is written again, and so may count after all.
-    if not again.ask(info)[1]["stdout"]:
-        again.write(b"line\n")
-    again.end()
-    assert check_stream(archive.paths(info), b"line\n") == 0
-
-
-def test_a_wave_of_reconnections_lengthens_the_linger(
-    archive: Archive, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    for name, value in {"_FRAMES_PER_SECOND": 1, "_WAVE": 0, "_WAVE_GAP_SECONDS": 3600}.items():
-        monkeypatch.setattr(f"jobscribe.archive.ingest.rate_limits.{name}", value)
-    info = archive.open_run()
-
-    lingers = [archive.peer().ask(info)[1]["linger"] for _ in range(2)]
-
-    assert lingers == [1, 3]
 
 
 def test_connections_past_the_limit(archive: Archive, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -394,21 +245,6 @@ def test_a_job_that_stops_in_the_middle_of_its_frames_leaves_room_for_another(
     sender.write(numbers(20_000))
     sender.end()
     assert archive.paths(other).log(0, 0).read_bytes() == numbers(20_000)
-
-
-@pytest.mark.parametrize(
-    "sent", [b"\7\0", HEADER.pack(FrameKind.DATA, 100) + b"half"], ids=["header", "body"]
-)
-def test_with_many_senders_one_that_stops_in_the_middle_of_a_frame_is_dropped(
-    archive: Archive, monkeypatch: pytest.MonkeyPatch, sent: bytes
-) -> None:
-    monkeypatch.setattr("jobscribe.archive.ingest.rate_limits._FRAMES_PER_SECOND", 1)
-    monkeypatch.setattr("jobscribe.archive.ingest.sidecar_session._FRAME_SECONDS", 0.05)
-    sender = archive.sender(archive.open_run())
-
-    sender.socket.sendall(sent)
-
-    assert sender.socket.recv(1) == b""
 
 
 def test_a_job_that_waits_on_rotations_leaves_threads_for_another(

@@ -1,4 +1,4 @@
-"""Stores many small frames in batches: first one thread takes each up to its next sync, then many sync.
+"""Stores many small frames in batches: one thread writes them all, and then many threads sync them.
 
 Threads pass Python's global lock to one another at every system call, and each pass costs CPU. So the work
 between syncs runs on as few threads as keep up, and the event loop waits for it.
@@ -16,7 +16,7 @@ from jobscribe.record import disk
 
 # The pause between batches. It is small beside the one that so many workers leave between frames.
 _PAUSE_SECONDS = 0.03
-# The loop waits a little at a time, and only while the work uses this share of a core: not for a slow volume.
+# How often the waiting loop checks the steps. It stops waiting if they use less than this share of a core.
 _WAIT_SECONDS, _BUSY = 0.01, 0.4
 _LONGEST_WAIT_SECONDS = 0.25
 # Threads are added once a call waits this long for one.
@@ -53,7 +53,7 @@ class _Stage:
         """Returns those that it started."""
         self._running = [thread for thread in self._running if not thread.done()]
         earlier = len(self._running)
-        # At the pod's limit of threads, those that exist must do.
+        # If the pod may start no more threads, the running ones take the calls.
         with suppress(RuntimeError):
             for _ in range(min(int(self._limit) - earlier, len(self._queue))):
                 self._running.append(self._threads.submit(self._empty_queue))
@@ -114,7 +114,7 @@ class BatchPool:
         self._syncing.adjust_limit()
         self._cpu_seconds.clear()
         filled_a_core = self._wait_for(self._stepping.start_threads())
-        # More threads would then only add work.
+        # If the steps fill a core, more threads cannot make them faster.
         self._stepping.adjust_limit(may_grow=not filled_a_core)
         self._syncing.start_threads()
         self._deliver()
@@ -122,7 +122,7 @@ class BatchPool:
         self._timer = loop.call_later(_PAUSE_SECONDS, self._run_batch) if self._keys else None
 
     def _wait_for(self, threads: list[Future[None]]) -> bool:
-        """Returns whether they kept a core busy."""
+        """Blocks the event loop while the threads work. Returns whether they kept a core busy."""
         began = time.monotonic()
         while threads and wait(threads, _WAIT_SECONDS).not_done:
             waited = time.monotonic() - began

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from jobscribe.common.blocks import MAX_BLOCK, Stream
 from jobscribe.record.index import ENTRY_SIZE, BlockKind, IndexEntry, Row, decode, decode_rows
-from jobscribe.record.layout import RunPaths, index_numbers, log_name
+from jobscribe.record.layout import RunPaths, index_numbers
 from jobscribe.record.open_files import OpenFiles
 
 UNKNOWN_ATTEMPT = 2**32 - 1
-# A short tail reads this many entries at an index's end several times over, so they are kept.
+# How many of an index's last entries are cached. A short --tail reads them several times.
 _END_ENTRIES = 5
 
 
@@ -82,8 +82,8 @@ class LogIndex:
         self._worker, self._files, self.facts = worker, files, facts
         self._storage = paths.storage
         # Plain strings: a follower of a thousand workers builds these paths ten times a second.
-        self._folder = f"{paths.indexes}/{log_name(worker)}"
-        self._log_stem = f"{paths.logs}/{log_name(worker)}.log."
+        self._folder = str(paths.index_folder(worker))
+        self._log_stem = str(paths.log(worker, 0)).removesuffix("0")
         self._starts: dict[int, _FileStart] = {}
         self._last_unindexed: _Unindexed | None = None
         self._end: _End | None = None

@@ -22,11 +22,11 @@ class Progress(NamedTuple):
 
 class Indexed(NamedTuple):
     entries: bytes
-    # These three are the log's, after the blocks.
+    # The state of the log after the blocks: the attempt's streams, the file's size and the latest time.
     streams: list[Progress]
     file_size: int
     time_ns: int
-    # The last block's own time. The log's time never goes back, so it may be later.
+    # The last block's own time. It may be before `time_ns`, which never goes back.
     block_time_ns: int
     longest_line: int
 
@@ -34,7 +34,7 @@ class Indexed(NamedTuple):
 def index_blocks(
     attempt: int, blocks: Iterable[BlockFields], streams: Sequence[Progress], file_size: int, latest_ns: int
 ) -> Indexed:
-    """It is one loop that keeps no object for a block, since a large job has 100,000 blocks a second."""
+    """Checks and encodes the blocks in one pass, since a large job sends 100,000 of them a second."""
     ends, gaps = [each.end for each in streams], [each.lost for each in streams]
     entries: list[bytes] = []
     time_ns = longest_line = 0

@@ -11,7 +11,7 @@ class OpenFiles:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._open: dict[str, StoredFile] = {}
-        # Counts the closes. What was read before the last one may have changed.
+        # Grows at each `close`. Data that was read in an earlier generation may be out of date.
         self.generation = 0
 
     def read(self, path: str, offset: int, length: int) -> bytes:

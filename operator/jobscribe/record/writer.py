@@ -106,7 +106,7 @@ class LogWriter:
         return self._fd < 0 and not self._failure
 
     def may_rotate(self, size: int) -> bool:
-        """Whether an append might start a new file, and so wait for syncs. Add its longest line to `size`."""
+        """Whether an append might wait for a rotation. `size` is its bytes plus its largest `line_length`."""
         return size > self._max_file_size - self._size or self._index_is_full()
 
     def position(self, attempt: int) -> Position:
@@ -164,7 +164,7 @@ class LogWriter:
         disk.run_steps(self.commit_steps())
 
     def commit_steps(self) -> disk.Steps:
-        """Each step may be taken in another thread. Other commits and rotations wait until the last."""
+        """Like `commit`, but any thread may take each step. Other commits and rotations wait meanwhile."""
         with self._commit_lock:
             yield from self._commit_pending()
             self._close_if_idle()

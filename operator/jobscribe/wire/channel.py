@@ -159,8 +159,8 @@ class Channel:
         """Sends part of a frame. Nothing else may be sent until the rest of that frame has been."""
         await self.transport.send_all(part)
 
-    async def receive_header(self, limit: int, *, seconds: float | None = None) -> tuple[FrameKind, int]:
-        return parse_header(await self.receive_exactly(HEADER.size, seconds=seconds), limit)
+    async def receive_header(self, limit: int, deadline: float | None = None) -> tuple[FrameKind, int]:
+        return parse_header(await self.receive_exactly(HEADER.size, deadline), limit)
 
     async def receive(self, *expected: FrameKind, limit: int = MAX_MESSAGE) -> tuple[FrameKind, Message]:
         kind, length = await self.receive_header(limit)
@@ -169,9 +169,8 @@ class Channel:
             raise WireError(f"a {kind.name} frame was not expected")
         return kind, message
 
-    async def receive_exactly(self, length: int, *, seconds: float | None = None) -> bytearray:
-        """Raises TimeoutError if the bytes take longer than `seconds`."""
-        deadline = None if seconds is None else self.transport.loop.time() + seconds
+    async def receive_exactly(self, length: int, deadline: float | None = None) -> bytearray:
+        """Raises TimeoutError if the bytes have not come by `deadline`, a time on the event loop's clock."""
         buffer = bytearray(length)
         rest = memoryview(buffer)
         while rest:

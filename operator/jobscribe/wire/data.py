@@ -22,8 +22,7 @@ _MAX_NUMBER = 1 << 62
 class PackedBlocks:
     """Block headers as a frame holds them. Iterating yields each as a plain tuple.
 
-    A large job has 100,000 blocks a second. Keeping an object for each would take a quarter of the archive's
-    CPU, mostly in cache misses.
+    A large job sends 100,000 blocks a second, so they are unpacked only while they are being used.
     """
 
     __slots__ = ("_headers", "longest_line", "lost", "size")

@@ -20,9 +20,10 @@ class Transport:
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket, self._descriptor = connection, connection.fileno()
-        self.loop = asyncio.get_running_loop()
+        self._loop = asyncio.get_running_loop()
         # The loop goes on watching the socket between reads, which saves two system calls for each.
-        self._watched = self._just_woken = False
+        self._watched = False
+        self._just_woken = False
         self._waiting: tuple[asyncio.Future[int], memoryview | None] | None = None
         self._torn = False
         connection.setblocking(False)
@@ -66,7 +67,7 @@ class Transport:
             return count
         if deadline is None:
             return await self._wait(buffer)
-        # Only now, since a timer costs more than a read.
+        # A timer costs more than a read, so only a read that has to wait gets one.
         async with asyncio.timeout_at(deadline):
             return await self._wait(buffer)
 
@@ -86,9 +87,9 @@ class Transport:
 
     async def _wait(self, buffer: memoryview | None) -> int:
         if not self._watched:
-            self.loop.add_reader(self._descriptor, self._on_readable)
+            self._loop.add_reader(self._descriptor, self._on_readable)
             self._watched = True
-        self._waiting = self.loop.create_future(), buffer
+        self._waiting = self._loop.create_future(), buffer
         try:
             return await self._waiting[0]
         finally:
@@ -135,7 +136,7 @@ class Transport:
 
     def _on_readable(self) -> None:
         if not self._waiting or self._waiting[0].done():
-            # The loop polls once more before the task that was woken can read.
+            # The loop polls once more before a woken task gets to read, so keep watching through that poll.
             if not self._just_woken:
                 self._stop_watching()
             self._just_woken = False
@@ -150,11 +151,11 @@ class Transport:
 
     def _stop_watching(self) -> None:
         if self._watched:
-            self.loop.remove_reader(self._descriptor)
+            self._loop.remove_reader(self._descriptor)
             self._watched = False
 
     async def _until_ready(self, *, writing: bool) -> None:
-        loop, ready = self.loop, asyncio.Event()
+        loop, ready = self._loop, asyncio.Event()
         (loop.add_writer if writing else loop.add_reader)(self._descriptor, ready.set)
         try:
             await ready.wait()

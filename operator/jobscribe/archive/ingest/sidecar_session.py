@@ -204,11 +204,12 @@ class SidecarSession:
             # Once its header is read, a frame that waits would keep one of OpenSSL's buffers.
             await channel.transport.until_readable()
             await slot.take(SMALL_FRAME)
-        seconds = _FRAME_SECONDS if slot.is_small else None
-        kind, length = await channel.receive_header(data.MAX_DATA_FRAME, seconds=seconds)
+        deadline = _frame_deadline() if slot.is_small else None
+        kind, length = await channel.receive_header(data.MAX_DATA_FRAME, deadline)
         if not slot.is_small or length > SMALL_FRAME:
             await slot.take(length)
-        return kind, await channel.receive_exactly(length, seconds=_FRAME_SECONDS)
+            deadline = _frame_deadline()
+        return kind, await channel.receive_exactly(length, deadline)
 
     async def _handle(
         self, kind: FrameKind, frame: bytearray, output: OutputReceiver, attempt: Attempt, link: StackLink
@@ -234,6 +235,10 @@ class SidecarSession:
         else:
             raise WireError(f"a {kind.name} frame was not expected")
         return None
+
+
+def _frame_deadline() -> float:
+    return asyncio.get_running_loop().time() + _FRAME_SECONDS
 
 
 def _parse_ending(message: dict[str, Any]) -> Ending:

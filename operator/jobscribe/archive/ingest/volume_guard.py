@@ -46,7 +46,7 @@ class VolumeGuard:
 
 
 class _GuardedEntry(Generic[_T]):
-    """An AsyncExitStack would take 2 KiB more for each connection."""
+    """Enters a context through the guard. An AsyncExitStack would take 2 KiB more for each connection."""
 
     def __init__(self, guard: VolumeGuard, context: AbstractAsyncContextManager[_T]) -> None:
         self._guard, self._context = guard, context
